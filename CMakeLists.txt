@@ -12,11 +12,13 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow>")
 
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
+include(cmake/sanitizers.cmake)
 
 add_subdirectory(src)
 
 option(BUILD_TESTING "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 if(BUILD_TESTING AND PROJECT_IS_TOP_LEVEL)
   enable_testing()
+  include(cmake/testing.cmake)
   add_subdirectory(tests)
 endif()
