@@ -7,3 +7,9 @@ target_link_libraries(poolshim_base INTERFACE fmt::fmt-header-only Threads::Thre
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
+add_subdirectory(driver)
+add_subdirectory(stack)
+add_subdirectory(config)
+add_subdirectory(log)
+add_subdirectory(emulate)
+add_subdirectory(trace)

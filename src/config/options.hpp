@@ -3,9 +3,13 @@
 
 #include <cstddef>
 #include <string>
+#include <vector>
+
+#include "config/profiles.hpp"
 
 namespace poolshim {
 
+// The option table lists the names of these values in the same order.
 enum class Mode { compat, fast, observe, off };
 enum class AsyncChoice { automatic, pool, sync, native };
 enum class LogLevel { off, warning, decision, call };
@@ -21,11 +25,36 @@ struct Amount {
   }
 };
 
+struct LogTarget {
+  enum class Kind { standard_error, syslog, descriptor, path };
+
+  Kind kind = Kind::standard_error;
+  int descriptor = -1;
+  std::string path;  // With %p, %h, %r and %% still in it.
+};
+
 struct Options {
   Mode mode = Mode::compat;
   AsyncChoice async = AsyncChoice::automatic;
   Amount retain;
   bool advertise = true;
+  const Profile* profile = nullptr;  // Null when nothing is emulated.
+  LogTarget log;
+  LogLevel log_level = LogLevel::warning;
+  LogFormat log_format = LogFormat::text;
+  std::vector<std::string> warnings;  // About unknown variables, for log::open to write.
 };
+
+struct ParsedOptions {
+  Options options;
+  std::vector<std::string> errors;  // One message for each bad value.
+};
+
+// `environment` has the shape of `environ`, and may be null.
+ParsedOptions parse_options(const char* const* environment);
+
+// Parses the process's environment. A bad value is printed and ends the process with status 78.
+// A setuid, setgid or file-capability program gets the defaults.
+Options read_options();
 
 }  // namespace poolshim

@@ -1,7 +1,9 @@
 // The log: one event a line. Every function is thread-safe, never throws and makes no CUDA call.
+// Each also leaves errno alone and is no cancellation point.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -24,6 +26,17 @@ struct Usage {
   std::uint64_t live = 0;
 };
 
+// A driver call that has returned.
+struct Call {
+  std::string_view name;  // An identifier: it is written without escaping.
+  int result = 0;
+  std::optional<std::uint64_t> bytes = {};
+  std::optional<std::uint64_t> pointer = {};
+  std::optional<std::uint64_t> stream = {};
+  std::optional<int> device = {};
+};
+
+// Only the first call counts. Events from before it are dropped.
 void open(const Options& options) noexcept;
 
 // Written once per device and feature, and again when the choice changes.
@@ -35,7 +48,11 @@ void decision(int device, std::string_view device_name, Feature feature, std::st
 // hold no lock of your own.
 void warning(std::string_view call, std::string_view message, std::string_view kind = {}) noexcept;
 
-// `source` is called once, at exit, for the summary. It must make no CUDA call.
+// Buffered, and cheap enough for every allocation.
+void call(const Call& event) noexcept;
+
+// `source` is called once, at exit, for the summary. It must make no CUDA call, and runs after
+// static destructors. A forked child forgets its parent's sources.
 void add_summary_source(std::vector<Usage> (*source)()) noexcept;
 
 }  // namespace poolshim::log

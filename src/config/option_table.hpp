@@ -1,0 +1,35 @@
+// Every option, one row each. The rows drive parsing and errors, and the docs are tested by them.
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "config/syntax.hpp"
+
+namespace poolshim::config {
+
+struct Option {
+  std::string_view name;
+  Syntax syntax;
+  // Defaults, as a user would type them. An empty `in_compat` is unset, and the other modes
+  // follow `in_compat` where they are empty.
+  std::string_view in_compat = {};
+  std::string_view in_fast = {};
+  std::string_view in_observe = {};
+};
+
+// Variables are stored from top to bottom, so a row may imply defaults for those below it.
+// clang-format off
+inline constexpr auto option_table = std::to_array<Option>({
+    {"POOLSHIM_MODE", one_of<&Options::mode>({"compat", "fast", "observe", "off"}), "compat"},
+    {"POOLSHIM_ASYNC", one_of<&Options::async>({"auto", "pool", "sync", "native"}), "auto", "pool", "native"},
+    {"POOLSHIM_RETAIN", amount<&Options::retain>(), "0", "25%"},
+    {"POOLSHIM_ADVERTISE", on_or_off<&Options::advertise>(), "on"},
+    {"POOLSHIM_EMULATE", profile_name()},
+    {"POOLSHIM_LOG", log_target(), "stderr"},
+    {"POOLSHIM_LOG_LEVEL", one_of<&Options::log_level>({"off", "warning", "decision", "call"}), "warning"},
+    {"POOLSHIM_LOG_FORMAT", one_of<&Options::log_format>({"text", "jsonl"}), "text"},
+});
+// clang-format on
+
+}  // namespace poolshim::config

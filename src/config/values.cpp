@@ -1,0 +1,148 @@
+#include "config/values.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+#include <initializer_list>
+#include <limits>
+
+namespace poolshim::config {
+namespace {
+
+constexpr std::string_view digits = "0123456789";
+
+char lower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; }
+
+std::string_view trim(std::string_view text) {
+  constexpr std::string_view blanks = " \t\r\n";
+  const std::size_t first = text.find_first_not_of(blanks);
+  if (first == std::string_view::npos) return {};
+  return text.substr(first, text.find_last_not_of(blanks) - first + 1);
+}
+
+bool is_one_of(std::string_view text, std::initializer_list<std::string_view> names) {
+  return std::any_of(names.begin(), names.end(),
+                     [&](std::string_view name) { return equal_ignoring_case(text, name); });
+}
+
+// Removes the leading digits from `text` and returns them.
+std::string_view take_digits(std::string_view& text) {
+  const std::string_view taken = text.substr(0, text.find_first_not_of(digits));
+  text.remove_prefix(taken.size());
+  return taken;
+}
+
+template <typename Integer>
+std::optional<Integer> parse_natural(std::string_view text) {
+  Integer value{};
+  const char* end = text.data() + text.size();
+  const auto parsed = std::from_chars(text.data(), end, value);
+  if (parsed.ec != std::errc{} || parsed.ptr != end || text.starts_with('-')) return std::nullopt;
+  return value;
+}
+
+// The value of the digits after a decimal point.
+double fraction_of(std::string_view decimals) {
+  double value = 0;
+  for (auto digit = decimals.rbegin(); digit != decimals.rend(); ++digit) {
+    value = (value + (*digit - '0')) / 10;
+  }
+  return value;
+}
+
+std::optional<std::size_t> bytes_in_unit(std::string_view unit) {
+  if (is_one_of(unit, {"", "b"})) return 1;
+  const std::size_t index = std::string_view("kmgt").find(lower(unit.front()));
+  if (index == std::string_view::npos) return std::nullopt;
+  if (!is_one_of(unit.substr(1), {"", "b", "i", "ib"})) return std::nullopt;
+  return std::size_t{1} << (10 * (index + 1));
+}
+
+bool has_only_known_placeholders(std::string_view path) {
+  for (auto at = path.find('%'); at != std::string_view::npos; at = path.find('%', at + 2)) {
+    if (path.find_first_of("phr%", at + 1) != at + 1) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+std::string_view unwrap(std::string_view text) {
+  text = trim(text);
+  const bool quoted = text.size() >= 2 && text.front() == text.back() &&
+                      (text.front() == '"' || text.front() == '\'');
+  return quoted ? trim(text.substr(1, text.size() - 2)) : text;
+}
+
+bool equal_ignoring_case(std::string_view left, std::string_view right) {
+  return std::equal(left.begin(), left.end(), right.begin(), right.end(),
+                    [](char a, char b) { return lower(a) == lower(b); });
+}
+
+std::string printable(std::string_view text) {
+  std::string escaped;
+  for (const char c : text) {
+    const auto code = static_cast<unsigned char>(c);
+    if (code < 0x20 || code == 0x7f) {
+      escaped += fmt::format("\\x{:02x}", code);
+    } else {
+      escaped += c;
+    }
+  }
+  return escaped;
+}
+
+std::optional<bool> parse_switch(std::string_view text) {
+  if (is_one_of(text, {"on", "1", "true", "yes"})) return true;
+  if (is_one_of(text, {"off", "0", "false", "no"})) return false;
+  return std::nullopt;
+}
+
+std::optional<Amount> parse_amount(std::string_view text) {
+  const std::string_view integer = take_digits(text);
+  std::string_view decimals;
+  if (text.starts_with('.')) {
+    text.remove_prefix(1);
+    decimals = take_digits(text);
+  }
+  const auto whole =
+      parse_natural<std::size_t>(integer.empty() && !decimals.empty() ? "0" : integer);
+  if (!whole) return std::nullopt;
+  const double fraction = fraction_of(decimals);
+
+  if (trim(text) == "%") {
+    const double percent = static_cast<double>(*whole) + fraction;
+    if (percent > 100) return std::nullopt;
+    return Amount{.percent = percent};
+  }
+
+  const auto unit = bytes_in_unit(trim(text));
+  if (!unit || *whole > std::numeric_limits<std::size_t>::max() / *unit) return std::nullopt;
+  if (*unit == 1 && fraction != 0) return std::nullopt;  // "0.5" has lost its unit.
+  // A long run of nines rounds up to a whole unit, which could overflow.
+  const auto part = static_cast<std::size_t>(fraction * static_cast<double>(*unit));
+  return Amount{.bytes = *whole * *unit + std::min(part, *unit - 1)};
+}
+
+std::optional<LogTarget> parse_log_target(std::string_view text) {
+  using Kind = LogTarget::Kind;
+  if (equal_ignoring_case(text, "stderr")) return LogTarget{};
+  if (equal_ignoring_case(text, "syslog")) return LogTarget{.kind = Kind::syslog, .path = {}};
+  if (equal_ignoring_case(text.substr(0, 3), "fd:")) {
+    const auto descriptor = parse_natural<int>(trim(text.substr(3)));
+    if (!descriptor) return std::nullopt;
+    return LogTarget{.kind = Kind::descriptor, .descriptor = *descriptor, .path = {}};
+  }
+  if (!has_only_known_placeholders(text)) return std::nullopt;
+  return LogTarget{.kind = Kind::path, .path = std::string(text)};
+}
+
+std::optional<const Profile*> parse_profile(std::string_view text) {
+  for (const Profile& profile : profiles) {
+    if (equal_ignoring_case(text, profile.name)) return &profile;
+  }
+  return std::nullopt;
+}
+
+}  // namespace poolshim::config

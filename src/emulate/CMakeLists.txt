@@ -1,0 +1,2 @@
+add_library(poolshim_emulate STATIC emulate.cpp)
+target_link_libraries(poolshim_emulate PUBLIC poolshim_base poolshim_log)

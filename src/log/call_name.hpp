@@ -1,0 +1,19 @@
+// The name by which the log knows a slot: call_name<&Driver::mem_alloc> is "cuMemAlloc".
+#pragma once
+
+#include <string_view>
+
+#include "driver/driver.hpp"
+
+namespace poolshim::log {
+
+template <auto Slot>
+inline constexpr std::string_view call_name{};
+
+#define POOLSHIM_CALLED(slot, name, ...) \
+  template <>                            \
+  inline constexpr std::string_view call_name<&Driver::slot>{#name};
+#define POOLSHIM_HOOKED POOLSHIM_CALLED
+#include "driver/entry_points.def"
+
+}  // namespace poolshim::log

@@ -1,0 +1,137 @@
+#include "log/lines.hpp"
+
+#include <fmt/compile.h>
+#include <fmt/format.h>
+
+#include <ctime>
+#include <iterator>
+#include <nlohmann/json.hpp>
+
+#include "config/values.hpp"
+
+namespace poolshim::log {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr std::size_t longest_call_name = 64;
+
+std::string_view name_of(Feature feature) {
+  switch (feature) {
+    case Feature::async: return "async";
+    case Feature::host_pool: return "host_pool";
+    case Feature::pinned: return "pinned";
+    case Feature::malloc: return "malloc";
+    case Feature::copy: return "copy";
+  }
+  return "unknown";
+}
+
+// Opens the object and writes the fields that all events start with.
+template <typename Output>
+Output begin_json(Output out, pid_t pid) {
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME, &now);
+  return fmt::format_to(out, FMT_COMPILE(R"({{"schema":1,"time":{}.{:06},"pid":{},)"), now.tv_sec,
+                        now.tv_nsec / 1000, pid);
+}
+
+std::string json_line(pid_t pid, const Json& fields) {
+  std::string line;
+  begin_json(std::back_inserter(line), pid);
+  line.append(fields.dump(-1, ' ', false, Json::error_handler_t::replace), 1);  // Without its '{'.
+  return line + '\n';
+}
+
+std::string text_line(std::string_view text) {
+  return fmt::format("poolshim: {}\n", config::printable(text));
+}
+
+std::string place(int device, std::string_view name = {}) {
+  if (device == no_device) return "host";
+  if (name.empty()) return fmt::format("device {}", device);
+  return fmt::format("device {} ({})", device, name);
+}
+
+char* write_json(char* out, const Call& call, pid_t pid, pid_t thread) {
+  out =
+      fmt::format_to(begin_json(out, pid), FMT_COMPILE(R"("event":"call","call":"{}","result":{})"),
+                     call.name.substr(0, longest_call_name), call.result);
+  if (call.bytes) out = fmt::format_to(out, FMT_COMPILE(R"(,"bytes":{})"), *call.bytes);
+  if (call.pointer) out = fmt::format_to(out, FMT_COMPILE(R"(,"pointer":"{:#x}")"), *call.pointer);
+  if (call.stream) out = fmt::format_to(out, FMT_COMPILE(R"(,"stream":"{:#x}")"), *call.stream);
+  if (call.device) out = fmt::format_to(out, FMT_COMPILE(R"(,"device":{})"), *call.device);
+  return fmt::format_to(out, FMT_COMPILE(",\"thread\":{}}}\n"), thread);
+}
+
+char* write_text(char* out, const Call& call, pid_t thread) {
+  out = fmt::format_to(out, FMT_COMPILE("poolshim: {} -> {}:"),
+                       call.name.substr(0, longest_call_name), call.result);
+  if (call.bytes) out = fmt::format_to(out, FMT_COMPILE(" bytes={}"), *call.bytes);
+  if (call.pointer) out = fmt::format_to(out, FMT_COMPILE(" pointer={:#x}"), *call.pointer);
+  if (call.stream) out = fmt::format_to(out, FMT_COMPILE(" stream={:#x}"), *call.stream);
+  if (call.device) out = fmt::format_to(out, FMT_COMPILE(" device={}"), *call.device);
+  return fmt::format_to(out, FMT_COMPILE(" thread={}\n"), thread);
+}
+
+}  // namespace
+
+std::string decision_line(LineStyle style, int device, std::string_view device_name,
+                          Feature feature, std::string_view choice, std::string_view reason) {
+  if (style.format == LogFormat::text) {
+    return text_line(fmt::format("{}: {} -> {}: {}", place(device, device_name), name_of(feature),
+                                 choice, reason));
+  }
+  Json fields{{"event", "decision"}, {"device", device}};
+  if (!device_name.empty()) fields["device_name"] = device_name;
+  fields["feature"] = name_of(feature);
+  fields["choice"] = choice;
+  fields["reason"] = reason;
+  return json_line(style.pid, fields);
+}
+
+std::string warning_line(LineStyle style, const Warning& warning) {
+  if (style.format == LogFormat::text) {
+    std::string text = "warning: ";
+    if (!warning.call.empty()) text += warning.call + ": ";
+    text += warning.message;
+    if (!warning.library.empty()) text += fmt::format(" (called from {})", warning.library);
+    if (warning.count > 1) text += fmt::format(" ({} times in all)", warning.count);
+    return text_line(text);
+  }
+  Json fields{{"event", "warning"}, {"message", warning.message}};
+  if (!warning.call.empty()) fields["call"] = warning.call;
+  if (!warning.library.empty()) fields["library"] = warning.library;
+  if (warning.count > 1) fields["count"] = warning.count;
+  return json_line(style.pid, fields);
+}
+
+std::string summary_line(LineStyle style, const Usage& usage) {
+  if (style.format == LogFormat::text) {
+    return text_line(fmt::format(
+        "summary: {}: {}: {} calls, {} hits; bytes: {} peak used, {} peak reserved, {} live",
+        place(usage.device), name_of(usage.feature), usage.calls, usage.hits, usage.peak_used,
+        usage.peak_reserved, usage.live));
+  }
+  return json_line(style.pid, {{"event", "summary"},
+                               {"device", usage.device},
+                               {"feature", name_of(usage.feature)},
+                               {"calls", usage.calls},
+                               {"hits", usage.hits},
+                               {"peak_used", usage.peak_used},
+                               {"peak_reserved", usage.peak_reserved},
+                               {"live", usage.live}});
+}
+
+std::string empty_summary_line(LineStyle style) {
+  if (style.format == LogFormat::text) return text_line("summary: nothing was substituted");
+  return json_line(style.pid, {{"event", "summary"}});
+}
+
+std::string_view call_line(LineStyle style, const Call& call, pid_t thread, CallBuffer& buffer) {
+  char* begin = buffer.data();
+  return {begin, style.format == LogFormat::text ? write_text(begin, call, thread)
+                                                 : write_json(begin, call, style.pid, thread)};
+}
+
+}  // namespace poolshim::log

@@ -1,0 +1,39 @@
+// Turns each event into one line, newline included, stamped with the present time.
+#pragma once
+
+#include <sys/types.h>
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "log/log.hpp"
+
+namespace poolshim::log {
+
+struct LineStyle {
+  LogFormat format = LogFormat::text;
+  pid_t pid = 0;
+};
+
+struct Warning {
+  std::string call;
+  std::string message;
+  std::string library;
+  std::uint64_t count = 1;
+};
+
+std::string decision_line(LineStyle style, int device, std::string_view device_name,
+                          Feature feature, std::string_view choice, std::string_view reason);
+std::string warning_line(LineStyle style, const Warning& warning);
+std::string summary_line(LineStyle style, const Usage& usage);
+std::string empty_summary_line(LineStyle style);
+
+// Holds the longest line that call_line can write.
+using CallBuffer = std::array<char, 384>;
+
+// Allocates nothing. The result points into `buffer`.
+std::string_view call_line(LineStyle style, const Call& call, pid_t thread, CallBuffer& buffer);
+
+}  // namespace poolshim::log

@@ -1,0 +1,240 @@
+#include "log/log.hpp"
+
+#include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+#include <string>
+#include <utility>
+
+#include "log/calling_library.hpp"
+#include "log/lines.hpp"
+#include "log/sink.hpp"
+
+namespace poolshim::log {
+namespace {
+
+constexpr std::size_t call_buffer_bytes = std::size_t{64} << 10;
+constexpr std::size_t most_warning_kinds = 256;
+
+using WarningKey = std::pair<std::string, std::string>;  // The call and the kind.
+using SummarySource = std::vector<Usage> (*)();
+
+// What a forked child starts afresh.
+struct History {
+  std::string buffered_calls;
+  std::map<std::pair<int, Feature>, std::string> choices;
+  std::map<WarningKey, Warning> warnings;
+  std::vector<SummarySource> sources;
+  bool owes_summary = true;
+  bool exiting = false;  // No later flush will come, so nothing is buffered or counted.
+};
+
+// `mutex` guards `sink` and `history`, and nothing of poolshim's is called under it. `style` is
+// set before `level` turns the log on, and changes only in a new child, which has one thread.
+struct Log {
+  std::mutex mutex;
+  LineStyle style;
+  std::optional<Sink> sink;
+  History history;
+
+  void flush_calls() {
+    sink->write(history.buffered_calls, LogLevel::call);
+    history.buffered_calls.clear();
+  }
+
+  void write_now(std::string_view line, LogLevel severity) {
+    flush_calls();
+    sink->write(line, severity);
+  }
+};
+
+constinit std::atomic<LogLevel> level = LogLevel::off;
+constinit thread_local pid_t cached_thread_id = 0;
+constinit thread_local bool inside_log = false;
+constinit thread_local bool locked_for_fork = false;
+
+// Leaked, as events can come from any static destructor.
+Log& the_log() {
+  static Log& log = *new Log;
+  return log;
+}
+
+bool enabled(LogLevel wanted) { return level.load(std::memory_order_acquire) >= wanted; }
+
+pid_t thread_id() {
+  if (cached_thread_id == 0) cached_thread_id = static_cast<pid_t>(syscall(SYS_gettid));
+  return cached_thread_id;
+}
+
+// Runs `action` so that the program cannot tell. It is skipped when a signal handler has
+// interrupted the log, since one that calls exit() would otherwise wait for its own lock.
+template <typename Action>
+void unnoticed(Action action) noexcept {
+  if (std::exchange(inside_log, true)) return;
+  const int saved_errno = errno;
+  int cancel_state = 0;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+  try {
+    action(the_log());
+  } catch (...) {  // NOLINT(bugprone-empty-catch): out of memory, so the event is lost.
+  }
+  pthread_setcancelstate(cancel_state, nullptr);
+  errno = saved_errno;
+  inside_log = false;
+}
+
+// Counts the warning if it is not the first of its kind.
+bool count_repeat(History& history, const WarningKey& key) {
+  const auto earlier = history.warnings.find(key);
+  if (earlier == history.warnings.end() || history.exiting) return false;
+  ++earlier->second.count;
+  return true;
+}
+
+void write_warning(Log& log, WarningKey key, Warning warning) {
+  std::unique_lock lock(log.mutex);
+  if (count_repeat(log.history, key)) return;
+  if (log.history.warnings.size() >= most_warning_kinds) {
+    warning = {.call = {},
+               .message = "too many kinds of warning; new kinds are only counted",
+               .library = {}};
+    key = {{}, warning.message};
+  } else if (!warning.call.empty()) {
+    lock.unlock();
+    warning.library = calling_library();
+    lock.lock();
+  }
+  if (count_repeat(log.history, key)) return;
+  log.write_now(warning_line(log.style, warning), LogLevel::warning);
+  log.history.warnings.emplace(std::move(key), std::move(warning));
+}
+
+// The sources take their own locks, so they run outside ours.
+std::vector<Usage> collect_usage(Log& log) {
+  std::unique_lock lock(log.mutex);
+  const std::vector<SummarySource> sources = log.history.sources;
+  lock.unlock();
+
+  std::vector<Usage> rows;
+  for (const SummarySource source : sources) {
+    const std::vector<Usage> more = source();
+    rows.insert(rows.end(), more.begin(), more.end());
+  }
+  return rows;
+}
+
+void write_counts_and_summary(Log& log) {
+  const bool summarise = enabled(LogLevel::decision);
+  const std::vector<Usage> rows = summarise ? collect_usage(log) : std::vector<Usage>{};
+
+  const std::lock_guard lock(log.mutex);
+  log.history.exiting = true;
+  log.flush_calls();
+  for (const auto& [key, warning] : log.history.warnings) {
+    if (warning.count > 1) log.write_now(warning_line(log.style, warning), LogLevel::warning);
+  }
+  for (const Usage& row : rows) log.write_now(summary_line(log.style, row), LogLevel::decision);
+  if (summarise && rows.empty() && log.history.owes_summary) {
+    log.write_now(empty_summary_line(log.style), LogLevel::decision);
+  }
+}
+
+// A preloaded library is finalised before the program's other libraries, whose destructors still
+// free memory. A handler that is registered now runs after all of them.
+__attribute__((destructor)) void schedule_summary() {
+  if (!enabled(LogLevel::warning)) return;
+  const auto finish = [](int /*status*/, void* /*argument*/) {
+    unnoticed(write_counts_and_summary);
+  };
+  if (on_exit(finish, nullptr) != 0) finish(0, nullptr);
+}
+
+// Flushes, because the parent of a daemon leaves by _exit.
+void before_fork() {
+  unnoticed([](Log& log) {
+    log.mutex.lock();
+    locked_for_fork = true;
+    log.flush_calls();
+  });
+}
+
+void unlock_after_fork() {
+  if (std::exchange(locked_for_fork, false)) the_log().mutex.unlock();
+}
+
+void start_afresh_in_child() {
+  cached_thread_id = 0;
+  unnoticed([](Log& log) {
+    log.style.pid = getpid();
+    log.history = History();
+    log.history.owes_summary = false;
+    log.sink->after_fork();
+  });
+  unlock_after_fork();
+}
+
+}  // namespace
+
+void open(const Options& options) noexcept {
+  if (options.log_level == LogLevel::off) return;
+  unnoticed([&](Log& log) {
+    {
+      const std::lock_guard lock(log.mutex);
+      if (log.sink) return;
+      log.style = {.format = options.log_format, .pid = getpid()};
+      log.sink.emplace(options.log);
+    }
+    pthread_atfork(before_fork, unlock_after_fork, start_afresh_in_child);
+    level.store(options.log_level, std::memory_order_release);
+  });
+  for (const std::string& message : options.warnings) warning({}, message);
+}
+
+void decision(int device, std::string_view device_name, Feature feature, std::string_view choice,
+              std::string_view reason) noexcept {
+  if (!enabled(LogLevel::decision)) return;
+  unnoticed([&](Log& log) {
+    const std::lock_guard lock(log.mutex);
+    std::string& last_choice = log.history.choices[{device, feature}];
+    if (last_choice == choice) return;
+    last_choice = choice;
+    log.write_now(decision_line(log.style, device, device_name, feature, choice, reason),
+                  LogLevel::decision);
+  });
+}
+
+void warning(std::string_view call, std::string_view message, std::string_view kind) noexcept {
+  if (!enabled(LogLevel::warning)) return;
+  unnoticed([&](Log& log) {
+    write_warning(log, WarningKey(call, kind.empty() ? message : kind),
+                  {.call = std::string(call), .message = std::string(message), .library = {}});
+  });
+}
+
+void call(const Call& event) noexcept {
+  if (!enabled(LogLevel::call)) return;
+  unnoticed([&](Log& log) {
+    CallBuffer buffer;
+    const std::string_view line = call_line(log.style, event, thread_id(), buffer);
+
+    const std::lock_guard lock(log.mutex);
+    std::string& buffered = log.history.buffered_calls;
+    buffered += line;
+    if (buffered.size() >= call_buffer_bytes || log.history.exiting) log.flush_calls();
+  });
+}
+
+void add_summary_source(SummarySource source) noexcept {
+  unnoticed([&](Log& log) {
+    const std::lock_guard lock(log.mutex);
+    log.history.sources.push_back(source);
+  });
+}
+
+}  // namespace poolshim::log

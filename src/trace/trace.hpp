@@ -1,0 +1,14 @@
+// The layer that turns the program's driver calls into `call` events.
+#pragma once
+
+#include "driver/driver.hpp"
+
+namespace poolshim::trace {
+
+// Returns `below` with its allocation, free, pool and synchronisation calls logged as they return.
+// It goes on top of the other layers, and only at the `call` level. Null slots stay null.
+//
+// Makes no CUDA call. A process has one such layer: calling this again redirects the first table.
+Driver log_calls(const Driver& below);
+
+}  // namespace poolshim::trace
