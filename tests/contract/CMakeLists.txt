@@ -1,0 +1,54 @@
+# The fixture, for any test on the driver API. It links the toolkit's stub by flags, because a
+# library's path would become an RPATH, and the library path must choose the driver.
+cmake_path(GET CUDA_cuda_driver_LIBRARY PARENT_PATH stub_directory)
+add_library(contract_fixture STATIC fixture.cpp)
+target_include_directories(contract_fixture PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(contract_fixture PUBLIC
+  CUDA::toolkit GTest::gtest Threads::Threads ${CMAKE_DL_LIBS} -L${stub_directory} -lcuda)
+
+add_executable(contract_tests
+  block_test.cpp pool_test.cpp order_test.cpp lifetime_test.cpp graph_test.cpp bad_input_test.cpp)
+target_link_libraries(contract_tests PRIVATE contract_fixture GTest::gtest_main)
+
+# Each configuration has its option, and the tests of what it does differently by design.
+set(maxwell_option POOLSHIM_EMULATE=maxwell)
+
+# Slabs go back only when the context is idle, and die with it.
+set(vgpu_option POOLSHIM_EMULATE=vgpu)
+set(vgpu_excluded
+  ZeroThreshold.StreamSynchronisation* ZeroThreshold.EventSynchronisation*
+  Lifetime.BlockOutlivesItsContext Reset.BlockOutlivesAReset
+  Capture.MappingVirtualMemoryIsAllowed)
+
+# POOLSHIM_RETAIN raises the release threshold.
+set(fast_option POOLSHIM_MODE=fast)
+set(fast_excluded ZeroThreshold.* Retention.LowerThreshold*)
+
+# A free waits, nothing idle is kept, and a block is an ordinary allocation of its context.
+set(sync_option POOLSHIM_ASYNC=sync)
+set(sync_excluded
+  StreamOrder.* FullPool.* Graph.GraphDoesNotGetABlockWhoseFreeIsPending Retention.*
+  Sharing.LegacyIpcExportIsRefused Sharing.BlockClaimsNeitherLegacyIpcNorRdma
+  Identity.BlockHasNoContext Lifetime.BlockOutlivesItsContext Reset.Block*)
+
+foreach(configuration bare maxwell vgpu fast sync)
+  list(JOIN ${configuration}_excluded ":" excluded)
+  set(command $<TARGET_FILE:contract_tests> --gtest_filter=-${excluded})
+  set(option ${${configuration}_option})
+  set(shim "")
+  set(preload "")
+  if(option)
+    set(shim SHIM)
+    set(preload LD_PRELOAD=${POOLSHIM_PRELOAD})
+  endif()
+
+  poolshim_add_test(NAME contract.sim.${configuration} COMMAND ${command}
+    SIM ${shim} ENV ${option} LABELS contract)
+
+  # A gate would also hold back a stream that shares its hardware queue, and a lazy module load.
+  poolshim_add_test(NAME contract.gpu.${configuration}
+    COMMAND ${PROJECT_SOURCE_DIR}/tests/gpu/require_gpu env ${preload} ${command}
+    ENV ${option} CUDA_DEVICE_MAX_CONNECTIONS=32 CUDA_MODULE_LOADING=EAGER
+    LABELS contract gpu TIMEOUT 120)
+  set_tests_properties(contract.gpu.${configuration} PROPERTIES RESOURCE_LOCK gpu)
+endforeach()
