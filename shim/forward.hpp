@@ -1,0 +1,84 @@
+// The body of every export: load the table, call the slot, let no exception out.
+#pragma once
+
+#include <cxxabi.h>
+
+#include <new>
+
+#include "driver/driver.hpp"
+#include "stack/stack.hpp"
+
+namespace poolshim::shim {
+
+// Calls `call` with the top table.
+template <typename Call>
+[[gnu::always_inline]] inline CUresult with_table(Call call) {
+  try {
+    const Driver* table = stack::top();
+    return table != nullptr ? call(*table) : CUDA_ERROR_NOT_INITIALIZED;
+#ifdef __GLIBCXX__
+  } catch (const abi::__forced_unwind&) {
+    throw;  // The thread is being cancelled, and glibc aborts if that is stopped.
+#endif
+  } catch (const std::bad_alloc&) {
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  } catch (...) {
+    return CUDA_ERROR_UNKNOWN;
+  }
+}
+
+template <auto slot, typename... Arguments>
+[[gnu::always_inline]] inline CUresult forward(Arguments... arguments) {
+  return with_table([=](const Driver& table) {
+    return table.*slot != nullptr ? (table.*slot)(arguments...) : CUDA_ERROR_NOT_SUPPORTED;
+  });
+}
+
+// An argument as a per-thread entry point reads it.
+template <typename Argument>
+class PerThread {
+ public:
+  explicit PerThread(Argument argument) : argument_(argument) {}
+  [[nodiscard]] Argument get() const { return argument_; }
+
+ private:
+  Argument argument_;
+};
+
+template <>
+inline CUstream PerThread<CUstream>::get() const {
+  return argument_ != nullptr ? argument_ : CU_STREAM_PER_THREAD;
+}
+
+// The stream is inside the structure, which also carries results back.
+template <>
+class PerThread<CUDA_GRAPH_INSTANTIATE_PARAMS*> {
+ public:
+  explicit PerThread(CUDA_GRAPH_INSTANTIATE_PARAMS* original) : original_(original) {
+    if (original_ == nullptr) return;
+    copy_ = *original_;
+    if ((copy_.flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD) != 0) {
+      copy_.hUploadStream = PerThread<CUstream>(copy_.hUploadStream).get();
+    }
+  }
+  PerThread(const PerThread&) = delete;
+  PerThread& operator=(const PerThread&) = delete;
+  ~PerThread() {
+    if (original_ == nullptr) return;
+    copy_.hUploadStream = original_->hUploadStream;
+    *original_ = copy_;
+  }
+
+  CUDA_GRAPH_INSTANTIATE_PARAMS* get() { return original_ != nullptr ? &copy_ : nullptr; }
+
+ private:
+  CUDA_GRAPH_INSTANTIATE_PARAMS* original_;
+  CUDA_GRAPH_INSTANTIATE_PARAMS copy_{};
+};
+
+template <auto slot, typename... Arguments>
+[[gnu::always_inline]] inline CUresult forward_per_thread(Arguments... arguments) {
+  return forward<slot>(PerThread<Arguments>(arguments).get()...);
+}
+
+}  // namespace poolshim::shim

@@ -1,0 +1,25 @@
+// The shim's exports, as a table for the lookups by name.
+#pragma once
+
+#include <span>
+
+#include "driver/driver.hpp"
+
+namespace poolshim::shim {
+
+// Which default stream an export is for. An entry point without a twin serves both.
+enum class DefaultStream { any, legacy, per_thread };
+
+struct Hook {
+  const char* name;    // What cuGetProcAddress is asked for.
+  const char* symbol;  // What dlsym is asked for.
+  int version;
+  DefaultStream stream;
+  void* (*address)();
+  bool (*is_served)(const Driver& top);
+};
+
+// Constant-initialised, so usable before any constructor has run.
+std::span<const Hook> hooks() noexcept;
+
+}  // namespace poolshim::shim
