@@ -1,5 +1,9 @@
 # Registers tests that run over the simulated driver, under the shim, or both.
 
+# Optimising GoogleTest's macros takes far longer than running them.
+find_package(GTest REQUIRED)
+set_property(TARGET GTest::gtest APPEND PROPERTY INTERFACE_COMPILE_OPTIONS -O0)
+
 set(POOLSHIM_SIM_DIR ${PROJECT_BINARY_DIR}/sim)
 set(POOLSHIM_LIBRARY ${PROJECT_BINARY_DIR}/lib/libpoolshim.so)
 

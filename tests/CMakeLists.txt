@@ -2,3 +2,5 @@ find_package(GTest REQUIRED)
 
 add_subdirectory(contract)
 add_subdirectory(unit)
+add_subdirectory(binding)
+add_subdirectory(hosts)
