@@ -1,0 +1,148 @@
+"""Real programs on a real GPU give the same results under the shim as on the bare driver."""
+
+from __future__ import annotations
+
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+
+import pytest
+from runs import Configuration, Program, Result
+
+PLAIN = Configuration("plain", {}, "native")
+MAXWELL = Configuration("maxwell", {"POOLSHIM_EMULATE": "maxwell"}, "pool")
+VGPU = Configuration("vgpu", {"POOLSHIM_EMULATE": "vgpu"}, "pool")
+FAST = Configuration("fast", {"POOLSHIM_MODE": "fast"}, "pool")
+UNREPAIRED = Configuration("observe", {"POOLSHIM_EMULATE": "maxwell", "POOLSHIM_MODE": "observe"})
+OUR_POOL = [MAXWELL, VGPU, FAST]
+
+
+def script(name: str, module: str, **environment: str) -> Program:
+    path = Path(__file__).parent / "frameworks" / f"{name}.py"
+    return Program(name, ["{python}", str(path)], environment, module=module)
+
+
+def compiled(name: str) -> Program:
+    return Program(name, ["{programs}/" + name])
+
+
+NVCC = Program("stream_ordered", ["{examples}/stream_ordered"])
+NVCC_BUILDS = [NVCC, compiled("stream_ordered_shared"), compiled("stream_ordered_per_thread")]
+TORCH = script("torch_training", "torch", PYTORCH_CUDA_ALLOC_CONF="backend:cudaMallocAsync")
+TORCH_GRAPH = script("torch_graph", "torch", **TORCH.environment)
+CUPY = script("cupy_arrays", "cupy")
+JAX = script(
+    "jax_arrays",
+    "jax",
+    JAX_PLATFORMS="cuda",
+    XLA_PYTHON_CLIENT_ALLOCATOR="cuda_async",
+    XLA_PYTHON_CLIENT_PREALLOCATE="false",
+)
+LIMITED = Program("ulimit", ["sh", "-c", 'ulimit -v 67108864 && exec "$0"', *NVCC.command])
+SANITIZER = Program(
+    "compute-sanitizer",
+    ["compute-sanitizer", "--error-exitcode", "1", *NVCC.command],
+    tool="compute-sanitizer",
+)
+PROFILER = Program(
+    "ncu",
+    ["ncu", "--clock-control", "none", "--launch-count", "2", *NVCC.command],
+    tool="ncu",
+    exclusive=True,
+)
+
+
+def each(
+    programs: Iterable[Program], configurations: Iterable[Configuration]
+) -> pytest.MarkDecorator:
+    pairs = [(program, configuration) for program in programs for configuration in configurations]
+    return pytest.mark.parametrize(("program", "configuration"), pairs)
+
+
+def assert_served_by(choice: str | None, result: Result) -> None:
+    decisions = result.async_events("decision")
+    assert [decision["choice"] for decision in decisions][-1:] == [choice], decisions
+    if choice == "pool":
+        assert sum(summary["calls"] for summary in result.async_events("summary")) > 0
+
+
+def assert_same(bare: Result, result: Result, configuration: Configuration) -> None:
+    assert bare.status == 0 and bare.stdout, f"the bare run failed: {bare}"
+    assert result.status == 0, str(result)
+    assert result.stdout == bare.stdout
+    assert_served_by(configuration.choice, result)
+
+
+def card_mebibytes() -> int:
+    query = ["nvidia-smi", "--id=0", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
+    return int(subprocess.check_output(query, timeout=30))
+
+
+# Runs start in the order of the tests, so the slow ones come first.
+
+
+@each([TORCH, CUPY, *NVCC_BUILDS], [PLAIN, *OUR_POOL])
+def test_program_gives_the_bare_results(bare, result, configuration):
+    assert_same(bare, result, configuration)
+
+
+# JAX needs virtual memory management for itself, which the shim does not supply on a vGPU.
+@each([JAX], [PLAIN, MAXWELL, FAST])
+def test_jax_gives_the_bare_results(bare, result, configuration):
+    assert_same(bare, result, configuration)
+
+
+@each([TORCH_GRAPH], OUR_POOL)
+def test_pytorch_graph_replays_with_the_bare_results(bare, result, configuration):
+    assert_same(bare, result, configuration)
+
+
+@each([JAX, TORCH, CUPY, *NVCC_BUILDS], [UNREPAIRED])
+def test_program_fails_on_an_old_device_without_repair(result):
+    assert result.status != 0, str(result)
+    assert "support" in result.stderr.lower(), str(result)
+
+
+@each([SANITIZER], OUR_POOL)
+def test_compute_sanitizer_finds_no_error_under_the_shim(bare, result, configuration):
+    if bare.status != 0:
+        pytest.skip(f"compute-sanitizer does not work on this machine: {bare}")
+    assert "ERROR SUMMARY: 0 errors" in result.stdout, str(result)
+    assert_same(bare, result, configuration)
+
+
+@each([PROFILER], OUR_POOL)
+def test_ncu_profiles_a_kernel_under_the_shim(bare, result, configuration):
+    if bare.status != 0:
+        pytest.skip(f"ncu does not work on this machine: {bare}")
+    assert result.status == 0, str(result)
+    assert "add_up" in result.stdout and "Duration" in result.stdout, str(result)
+    assert_served_by(configuration.choice, result)
+
+
+@each([compiled("random_workload")], OUR_POOL)
+def test_random_workload_finds_every_pattern_intact(bare, result, configuration):
+    assert_same(bare, result, configuration)
+
+
+@each([compiled("thrust_nosync")], OUR_POOL)
+def test_thrust_scan_returns_while_its_stream_is_blocked(bare, result, configuration):
+    if bare.stdout.startswith("waited"):
+        pytest.skip("this version of Thrust waits on the bare driver too")
+    assert_same(bare, result, configuration)
+    assert result.stdout == f"returned while blocked, sum {sum(range(2**20 + 1))}\n"
+
+
+@each([compiled("sticky_error")], OUR_POOL)
+def test_every_call_after_a_trap_returns_the_sticky_error(bare, result, configuration):
+    assert_same(bare, result, configuration)
+    assert {line.split(": ")[1] for line in result.stdout.splitlines()} == {"719"}
+
+
+@each([LIMITED], [PLAIN])
+def test_address_space_limit_stops_the_driver_but_not_the_shim(bare, result):
+    if card_mebibytes() < 64 * 1024:
+        pytest.skip("the driver's pool may fit in the limit on a card this small")
+    assert bare.status != 0 and "out of memory" in bare.stderr, str(bare)
+    assert result.status == 0, str(result)
+    assert_served_by("pool", result)
