@@ -3,8 +3,9 @@
 #include <fmt/compile.h>
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <charconv>
 #include <ctime>
-#include <iterator>
 #include <nlohmann/json.hpp>
 
 #include "config/values.hpp"
@@ -28,17 +29,19 @@ std::string_view name_of(Feature feature) {
 }
 
 // Opens the object and writes the fields that all events start with.
-template <typename Output>
-Output begin_json(Output out, pid_t pid) {
+char* begin_json(char* out, pid_t pid) {
   timespec now{};
   clock_gettime(CLOCK_REALTIME, &now);
-  return fmt::format_to(out, FMT_COMPILE(R"({{"schema":1,"time":{}.{:06},"pid":{},)"), now.tv_sec,
-                        now.tv_nsec / 1000, pid);
+  char* point = fmt::format_to(out, FMT_COMPILE(R"({{"schema":1,"time":{})"), now.tv_sec);
+  // A leading 1, which the point then replaces, pads with zeros more cheaply than `{:06}`.
+  out = fmt::format_to(point, FMT_COMPILE(R"({},"pid":{},)"), 1'000'000 + now.tv_nsec / 1000, pid);
+  *point = '.';
+  return out;
 }
 
 std::string json_line(pid_t pid, const Json& fields) {
-  std::string line;
-  begin_json(std::back_inserter(line), pid);
+  CallBuffer buffer;
+  std::string line(buffer.data(), begin_json(buffer.data(), pid));
   line.append(fields.dump(-1, ' ', false, Json::error_handler_t::replace), 1);  // Without its '{'.
   return line + '\n';
 }
@@ -53,13 +56,22 @@ std::string place(int device, std::string_view name = {}) {
   return fmt::format("device {} ({})", device, name);
 }
 
+// Cheaper than `{:#x}`.
+char* write_address(char* out, std::string_view before, std::uint64_t address,
+                    std::string_view after) {
+  constexpr int most_digits = 16;
+  out = std::copy(before.begin(), before.end(), out);
+  out = std::to_chars(out, out + most_digits, address, 16).ptr;
+  return std::copy(after.begin(), after.end(), out);
+}
+
 char* write_json(char* out, const Call& call, pid_t pid, pid_t thread) {
   out =
       fmt::format_to(begin_json(out, pid), FMT_COMPILE(R"("event":"call","call":"{}","result":{})"),
                      call.name.substr(0, longest_call_name), call.result);
   if (call.bytes) out = fmt::format_to(out, FMT_COMPILE(R"(,"bytes":{})"), *call.bytes);
-  if (call.pointer) out = fmt::format_to(out, FMT_COMPILE(R"(,"pointer":"{:#x}")"), *call.pointer);
-  if (call.stream) out = fmt::format_to(out, FMT_COMPILE(R"(,"stream":"{:#x}")"), *call.stream);
+  if (call.pointer) out = write_address(out, R"(,"pointer":"0x)", *call.pointer, "\"");
+  if (call.stream) out = write_address(out, R"(,"stream":"0x)", *call.stream, "\"");
   if (call.device) out = fmt::format_to(out, FMT_COMPILE(R"(,"device":{})"), *call.device);
   return fmt::format_to(out, FMT_COMPILE(",\"thread\":{}}}\n"), thread);
 }
@@ -68,8 +80,8 @@ char* write_text(char* out, const Call& call, pid_t thread) {
   out = fmt::format_to(out, FMT_COMPILE("poolshim: {} -> {}:"),
                        call.name.substr(0, longest_call_name), call.result);
   if (call.bytes) out = fmt::format_to(out, FMT_COMPILE(" bytes={}"), *call.bytes);
-  if (call.pointer) out = fmt::format_to(out, FMT_COMPILE(" pointer={:#x}"), *call.pointer);
-  if (call.stream) out = fmt::format_to(out, FMT_COMPILE(" stream={:#x}"), *call.stream);
+  if (call.pointer) out = write_address(out, " pointer=0x", *call.pointer, "");
+  if (call.stream) out = write_address(out, " stream=0x", *call.stream, "");
   if (call.device) out = fmt::format_to(out, FMT_COMPILE(" device={}"), *call.device);
   return fmt::format_to(out, FMT_COMPILE(" thread={}\n"), thread);
 }

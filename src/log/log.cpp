@@ -12,6 +12,7 @@
 #include <string>
 #include <utility>
 
+#include "log/call_queue.hpp"
 #include "log/calling_library.hpp"
 #include "log/lines.hpp"
 #include "log/sink.hpp"
@@ -19,7 +20,6 @@
 namespace poolshim::log {
 namespace {
 
-constexpr std::size_t call_buffer_bytes = std::size_t{64} << 10;
 constexpr std::size_t most_warning_kinds = 256;
 
 using WarningKey = std::pair<std::string, std::string>;  // The call and the kind.
@@ -27,25 +27,26 @@ using SummarySource = std::vector<Usage> (*)();
 
 // What a forked child starts afresh.
 struct History {
-  std::string buffered_calls;
   std::map<std::pair<int, Feature>, std::string> choices;
   std::map<WarningKey, Warning> warnings;
   std::vector<SummarySource> sources;
   bool owes_summary = true;
-  bool exiting = false;  // No later flush will come, so nothing is buffered or counted.
 };
 
-// `mutex` guards `sink` and `history`, and nothing of poolshim's is called under it. `style` is
+// `mutex` guards `sink`, `history` and `batch`. Under it only the queue's lock is taken. `style` is
 // set before `level` turns the log on, and changes only in a new child, which has one thread.
 struct Log {
   std::mutex mutex;
   LineStyle style;
   std::optional<Sink> sink;
   History history;
+  std::string batch;
+  CallQueue calls;
+  std::atomic<bool> exiting = false;  // No later flush will come, so nothing is queued or counted.
 
   void flush_calls() {
-    sink->write(history.buffered_calls, LogLevel::call);
-    history.buffered_calls.clear();
+    calls.take(batch);
+    sink->write(batch, LogLevel::call);
   }
 
   void write_now(std::string_view line, LogLevel severity) {
@@ -90,16 +91,16 @@ void unnoticed(Action action) noexcept {
 }
 
 // Counts the warning if it is not the first of its kind.
-bool count_repeat(History& history, const WarningKey& key) {
-  const auto earlier = history.warnings.find(key);
-  if (earlier == history.warnings.end() || history.exiting) return false;
+bool count_repeat(Log& log, const WarningKey& key) {
+  const auto earlier = log.history.warnings.find(key);
+  if (earlier == log.history.warnings.end() || log.exiting) return false;
   ++earlier->second.count;
   return true;
 }
 
 void write_warning(Log& log, WarningKey key, Warning warning) {
   std::unique_lock lock(log.mutex);
-  if (count_repeat(log.history, key)) return;
+  if (count_repeat(log, key)) return;
   if (log.history.warnings.size() >= most_warning_kinds) {
     warning = {.call = {},
                .message = "too many kinds of warning; new kinds are only counted",
@@ -110,7 +111,7 @@ void write_warning(Log& log, WarningKey key, Warning warning) {
     warning.library = calling_library();
     lock.lock();
   }
-  if (count_repeat(log.history, key)) return;
+  if (count_repeat(log, key)) return;
   log.write_now(warning_line(log.style, warning), LogLevel::warning);
   log.history.warnings.emplace(std::move(key), std::move(warning));
 }
@@ -134,7 +135,7 @@ void write_counts_and_summary(Log& log) {
   const std::vector<Usage> rows = summarise ? collect_usage(log) : std::vector<Usage>{};
 
   const std::lock_guard lock(log.mutex);
-  log.history.exiting = true;
+  log.exiting = true;
   log.flush_calls();
   for (const auto& [key, warning] : log.history.warnings) {
     if (warning.count > 1) log.write_now(warning_line(log.style, warning), LogLevel::warning);
@@ -158,25 +159,30 @@ __attribute__((destructor)) void schedule_summary() {
 // Flushes, because the parent of a daemon leaves by _exit.
 void before_fork() {
   unnoticed([](Log& log) {
-    log.mutex.lock();
-    locked_for_fork = true;
+    std::unique_lock lock(log.mutex);
     log.flush_calls();
+    log.calls.lock();
+    lock.release();
+    locked_for_fork = true;
   });
 }
 
 void unlock_after_fork() {
-  if (std::exchange(locked_for_fork, false)) the_log().mutex.unlock();
+  if (!std::exchange(locked_for_fork, false)) return;
+  the_log().calls.unlock();
+  the_log().mutex.unlock();
 }
 
 void start_afresh_in_child() {
+  unlock_after_fork();
   cached_thread_id = 0;
   unnoticed([](Log& log) {
+    log.calls.take(log.batch);  // Drops what the parent's other threads have added since the flush.
     log.style.pid = getpid();
     log.history = History();
     log.history.owes_summary = false;
     log.sink->after_fork();
   });
-  unlock_after_fork();
 }
 
 }  // namespace
@@ -221,12 +227,10 @@ void call(const Call& event) noexcept {
   if (!enabled(LogLevel::call)) return;
   unnoticed([&](Log& log) {
     CallBuffer buffer;
-    const std::string_view line = call_line(log.style, event, thread_id(), buffer);
-
+    const bool full = log.calls.add(call_line(log.style, event, thread_id(), buffer));
+    if (!full && !log.exiting) return;
     const std::lock_guard lock(log.mutex);
-    std::string& buffered = log.history.buffered_calls;
-    buffered += line;
-    if (buffered.size() >= call_buffer_bytes || log.history.exiting) log.flush_calls();
+    log.flush_calls();
   });
 }
 
