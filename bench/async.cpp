@@ -51,7 +51,7 @@ void live_blocks(benchmark::State& state) {
   state.counters["host_bytes_per_block"] =
       (resident_bytes() - before) / static_cast<double>(blocks.size());
 
-  std::minstd_rand random;  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same work in every run.
+  std::minstd_rand random;  // Unseeded, for the same work in every run.
   while (state.KeepRunningBatch(2)) {
     void*& block = blocks[random() % blocks.size()];
     stream.free(block);

@@ -90,7 +90,7 @@ TEST_F(Allocation, CopiesAndMemsetsWorkAcrossPiecesOfBacking) {
   copy.dstDevice = target;
   copy.srcPitch = copy.dstPitch = copy.WidthInBytes = pitch;
   copy.Height = rows;
-  EXPECT_OK(cuMemsetD2D8Async(source, pitch, 2, pitch, rows, stream));
+  fill(source, pitch * rows, 2, stream);
   EXPECT_OK(cuMemcpy2DAsync(&copy, stream));
   EXPECT_TRUE(holds(target, pitch * rows, 2, stream));
   for (const CUdeviceptr block : {first, source, target}) EXPECT_OK(cuMemFreeAsync(block, stream));
@@ -233,7 +233,6 @@ TEST_F(Sharing, BlockClaimsNeitherLegacyIpcNorRdma) {
 
 TEST_F(Sharing, AllocationHandleIsRefused) {
   CUmemGenericAllocationHandle handle = 0;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): this call takes a device address as a pointer.
   EXPECT_EQ(cuMemRetainAllocationHandle(&handle, reinterpret_cast<void*>(block)),
             CUDA_ERROR_INVALID_VALUE);
 }
