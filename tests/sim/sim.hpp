@@ -6,7 +6,8 @@
 //
 // Streams are asynchronous. Work runs in a seeded order, a little at each query and as much as is
 // needed at a synchronisation, and never by itself. To hold a stream back, enqueue
-// cuStreamWaitValue32 on a pinned word, and write the word later.
+// cuStreamWaitValue32 on a pinned word, and write the word later. Host functions and the
+// destructors of user objects run on other threads.
 //
 // Every access (copy, memset, graph node, touch) is checked when it is enqueued. It is ordered
 // after what precedes it through streams and events, and after all that any thread has seen
@@ -19,7 +20,12 @@
 //   handle:    a destroyed event, stream or context was used
 //   context:   an event was recorded on a stream of another context
 //
-// Violations that nobody takes are printed at exit, and the exit status is then 70.
+// A violation is printed at once, and the process exits with 70 unless a test takes it.
+//
+// The checker does not learn order from memory: a word that one stream writes and another, or the
+// CPU, waits for orders nothing. Accesses to pageable memory are not checked. Copies cross contexts
+// without peer access, as they do on a GPU; touches and memsets do not. Of the destroyed streams
+// whose end nobody has observed, only the latest 256 in a context are sure to be remembered.
 //
 // Environment, read at the first call:
 //
@@ -146,7 +152,8 @@ inline std::uint64_t call_count(const char* call) { SIM_CALL(sim_call_count, cal
 inline SimUsage usage(CUdevice device = 0) { SIM_CALL(sim_usage, device); }
 
 // Whether the stream cannot finish until the CPU satisfies a cuStreamWaitValue32, its own or one
-// that it depends on. Runs all the work that can run, but tells the checker of no completion.
+// that it depends on. Runs all the work that can run, but tells the checker of no completion. A
+// host function that runs for over a second holds a stream back too.
 inline bool is_held_back(CUstream stream) { SIM_CALL(sim_is_held_back, stream); }
 
 // Returns when the destructors of all user objects with no reference left have returned.
