@@ -94,7 +94,7 @@ void check_free_node(const Graph& graph, const std::vector<CUgraphNode>& after,
     const Work& work = node_from(handle).work;
     require(work.freed != address);
     if (work.allocated && work.allocated->params.dptr == address) {
-      require(all_precede({handle}, after));
+      require(!work.allocated->freed_by_node && all_precede({handle}, after));
       work.allocated->freed_by_node = true;
       return;
     }

@@ -60,6 +60,7 @@ bool is_mapped_in_process(CUdeviceptr address) {
 }  // namespace
 
 std::unique_ptr<Charge> charge_device(CUdevice device, std::size_t bytes) {
+  if (!device_at(device).has_room(bytes)) release_idle_pool_memory();
   require(device_at(device).has_room(bytes), CUDA_ERROR_OUT_OF_MEMORY);
   return std::make_unique<Charge>(device_at(device).used, bytes);
 }

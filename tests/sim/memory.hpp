@@ -28,7 +28,7 @@ class Charge {
   std::size_t bytes_;
 };
 
-// Refuses if the device is too full.
+// Refuses if the device is too full, even without what its pools keep idle.
 std::unique_ptr<Charge> charge_device(CUdevice device, std::size_t bytes);
 
 // Host address space. Queued work shares it, so that freeing too early is reported and not a crash.
@@ -110,6 +110,7 @@ void free_context_memory(const Context& context);
 void free_pool_block(Region& region);
 void free_graph_block(Region& region);
 void trim_pools_to_thresholds();
+void release_idle_pool_memory();
 CUmemoryPool handle_of(const Pool& pool);
 std::map<CUdeviceptr, std::shared_ptr<Storage>>& reservations();
 

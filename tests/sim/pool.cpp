@@ -77,7 +77,7 @@ Place place_of(const CUmemLocation& location, CUmemAllocationType type) {
 }
 
 CUmemLocation location_of(CUdevice device) {
-  device_at(device);
+  require(static_cast<std::size_t>(device) < process().devices.size());
   return {CU_MEM_LOCATION_TYPE_DEVICE, device};
 }
 
@@ -175,9 +175,7 @@ std::shared_ptr<Storage> take_ordered(Pool& pool, std::size_t size, const Timeli
 std::shared_ptr<Storage> take_new(Pool& pool, std::size_t bytes, Timeline& timeline) {
   while (!pool.freed.empty() && is_done(pool.freed.front().clock)) drop_oldest_freed(pool);
   auto storage = std::make_shared<Storage>(bytes);
-  if (!grow(pool, storage->size())) {
-    for (const auto& entry : pools) trim(*entry.second, 0);
-  }
+  if (!grow(pool, storage->size())) release_idle_pool_memory();
   while (!grow(pool, storage->size())) {
     require(!pool.freed.empty(), CUDA_ERROR_OUT_OF_MEMORY);
     const Clock& oldest = pool.freed.front().clock;
@@ -253,6 +251,10 @@ void free_pool_block(Region& region) {
   }
 }
 
+void release_idle_pool_memory() {
+  for (const auto& entry : pools) trim(*entry.second, 0);
+}
+
 void trim_pools_to_thresholds() {
   for (const auto& entry : pools) trim(*entry.second, entry.second->threshold);
   std::erase_if(pools, [](const auto& entry) {
@@ -302,6 +304,7 @@ void mem_free_async(CUdeviceptr address, CUstream stream_handle) {
 }
 
 void device_get_default_mem_pool(CUmemoryPool* pool, CUdevice device) {
+  device_at(device);  // Only this call says "invalid device"; its kin say "invalid value".
   required(pool) = default_pool(location_of(device), CU_MEM_ALLOCATION_TYPE_PINNED);
 }
 
