@@ -100,6 +100,7 @@ ParsedOptions parse_options(const char* const* environment) {
   Variables variables = our_variables(environment);
   ParsedOptions parsed{.options = defaults_of(mode_in(variables)), .errors = {}};
   if (parsed.options.mode == Mode::off) return parsed;
+  parsed.options.async_is_set = variables.contains("POOLSHIM_ASYNC");
 
   for (const Option& option : option_table) {
     const auto variable = variables.extract(option.name);

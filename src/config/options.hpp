@@ -36,6 +36,7 @@ struct LogTarget {
 struct Options {
   Mode mode = Mode::compat;
   AsyncChoice async = AsyncChoice::automatic;
+  bool async_is_set = false;  // By its variable, not by the mode.
   Amount retain;
   bool advertise = true;
   const Profile* profile = nullptr;  // Null when nothing is emulated.

@@ -6,7 +6,8 @@
 
 namespace poolshim::route {
 
-// Returns `below` with the substitutes in front of it. Called once; makes no CUDA call.
-Driver substitute(const Driver& below, const Options& options);
+// Returns `lower` with the substitutes in front of it. Called once, with options that are never
+// destroyed. Makes no CUDA call.
+Driver substitute(const Driver& lower, const Options& options);
 
 }  // namespace poolshim::route

@@ -1,0 +1,2 @@
+add_library(poolshim_graph STATIC graph_memory.cpp)
+target_link_libraries(poolshim_graph PUBLIC poolshim_pool)

@@ -1,0 +1,52 @@
+// Where a pool's memory comes from.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "pool/block.hpp"
+#include "pool/context.hpp"
+
+namespace poolshim {
+
+// Pools grow and shrink in steps of this size, as the driver's do.
+inline constexpr std::size_t chunk_size = std::size_t{32} << 20;
+
+struct Range {
+  Address address = 0;
+  std::size_t size = 0;
+};
+
+// The pool's lock guards every call but `release`.
+class Backing {
+ public:
+  Backing() = default;
+  Backing(const Backing&) = delete;
+  Backing& operator=(const Backing&) = delete;
+  virtual ~Backing() = default;
+
+  // The context that a slab backing's memory lives and dies in. Null for a sparse backing.
+  [[nodiscard]] virtual Context* context() const = 0;
+
+  // A sparse backing gives addresses, into which chunks are then mapped. The other kind gives
+  // slabs, which come and go whole, and whose release waits for the device.
+  [[nodiscard]] bool is_sparse() const { return context() == nullptr; }
+
+  // A new range of at least `size` bytes, and at most `room` if it is a slab.
+  virtual CUresult acquire(std::size_t size, std::size_t room, Range* range) = 0;
+  virtual void release(Range range) = 0;
+
+  // Whole chunks. `map` does all or nothing; `unmap` is false if the chunk is still there.
+  virtual CUresult map(Range /*range*/) { return CUDA_ERROR_NOT_SUPPORTED; }
+  virtual bool unmap(Address /*chunk*/) { return false; }
+  // At most this much more can be mapped.
+  [[nodiscard]] virtual std::size_t room() const { return 0; }
+  // Applies to present and future chunks. Slabs are shared by their context's peer access instead.
+  virtual CUresult set_access(std::span<const CUmemAccessDesc> /*access*/) { return CUDA_SUCCESS; }
+};
+
+// `span` is the most that the pool can ever hold.
+std::unique_ptr<Backing> make_vmm_backing(int device, std::size_t span);
+std::unique_ptr<Backing> make_slab_backing(std::shared_ptr<Context> context);
+
+}  // namespace poolshim

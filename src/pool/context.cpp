@@ -1,0 +1,7 @@
+#include "pool/context.hpp"
+
+namespace poolshim {
+
+constinit Driver below;
+
+}  // namespace poolshim

@@ -1,0 +1,192 @@
+// Learning how far the streams are, and what happens when one of them ends.
+#include <algorithm>
+
+#include "pool/ranges.hpp"
+#include "pool/stream_pool.hpp"
+
+namespace poolshim {
+
+std::shared_ptr<Lane> StreamPool::lane_for(const Stream& stream) {
+  const Lock lock(mutex_);
+  if (const auto found = lanes_.find(stream.id); found != lanes_.end()) return found->second;
+
+  const RelaxedCapture relaxed;
+  for (Lane* lane : closed_lanes_) {
+    lane->poll();
+    collect_completed(*lane);
+  }
+  drop_finished_lanes();
+
+  // Nothing can be recorded on a thread's stream when the thread exits, so its cache is stranded
+  // until the context is synchronised. A program that keeps doing that gets no more caches.
+  constexpr std::ptrdiff_t most_stranded = 4;
+  const bool uncached =
+      stream.handle == CU_STREAM_PER_THREAD &&
+      std::ranges::count_if(closed_lanes_, &Lane::has_unfenced_work) >= most_stranded;
+  auto lane = std::make_shared<Lane>(stream, uncached ? 0 : StreamCache::capacity);
+  if (!finished_) lanes_.emplace(stream.id, lane);
+  return lane;
+}
+
+std::shared_ptr<Lane> StreamPool::find_lane(std::uint64_t stream_id) {
+  const Lock lock(mutex_);
+  const auto found = lanes_.find(stream_id);
+  return found != lanes_.end() ? found->second : nullptr;
+}
+
+void StreamPool::add_checkpoints(const Context& context, std::vector<Checkpoint>& checkpoints) {
+  const Lock lock(mutex_);
+  for (const auto& [id, lane] : lanes_) {
+    if (lane->stream().context.get() == &context) {
+      checkpoints.push_back({shared_from_this(), lane, lane->draw_ticket()});
+    }
+  }
+}
+
+void StreamPool::reached(Lane& lane, Ticket ticket) {
+  const Lock lock(mutex_);
+  if (finished_) return;
+  lane.complete(ticket);
+  collect_completed(lane);
+  if (lane.closed) drop_finished_lanes();
+}
+
+void StreamPool::collect_completed(Lane& lane) {
+  for (Block* chain = lane.drain_cache(lane.completed()); chain != nullptr;) {
+    Block* const block = std::exchange(chain, chain->next_free);
+    address_map.erase(block);
+    put_idle(block);
+  }
+  while (Block* block = lane.pending.oldest()) {
+    if (block->ticket > lane.completed()) break;
+    lane.pending.erase(block);
+    clear_dependencies(block, lane);
+    put_idle(block);
+  }
+}
+
+void StreamPool::poll() {
+  const RelaxedCapture relaxed;
+  const Lock lock(mutex_);
+  poll_lanes();
+}
+
+void StreamPool::poll_lanes() {
+  for (const auto& [id, lane] : lanes_) {
+    if (lane->newest_fence() == nullptr) continue;
+    const Ticket before = lane->completed();
+    lane->poll();
+    if (lane->completed() > before || lane->newest_fence() == nullptr) collect_completed(*lane);
+  }
+  drop_finished_lanes();
+}
+
+namespace {
+
+// A per-thread stream's handle means another stream on this thread.
+bool can_query(const Lane& lane) {
+  return !lane.closed && lane.stream().handle != CU_STREAM_PER_THREAD;
+}
+
+}  // namespace
+
+void StreamPool::poll_streams() {
+  const Lock lock(mutex_);
+  for (const auto& entry : lanes_) {
+    Lane& lane = *entry.second;
+    if (!can_query(lane) || !lane.has_unfenced_work()) continue;
+    const Stream& stream = lane.stream();
+    const ContextUse use(*stream.context);
+    const Ticket ticket = lane.draw_ticket();
+    if (use && call_in(*stream.context, [&] { return below.stream_query(stream.handle); }) == 0) {
+      lane.complete(ticket);
+      collect_completed(lane);
+    }
+  }
+}
+
+bool StreamPool::all_streams(const Context& context, const std::function<bool(CUstream)>& test) {
+  const Lock lock(mutex_);
+  return std::ranges::all_of(lanes_, [&](const auto& entry) {
+    const Lane& lane = *entry.second;
+    if (lane.stream().context.get() != &context) return true;
+    return can_query(lane) ? test(lane.stream().handle) : lane.newest_fence() == nullptr;
+  });
+}
+
+bool StreamPool::expects_progress() {
+  const Lock lock(mutex_);
+  return std::ranges::any_of(lanes_, [](const auto& entry) {
+    Lane& lane = *entry.second;
+    return lane.pending.bytes() > 0 || (can_query(lane) && lane.cached_bytes() > 0);
+  });
+}
+
+void StreamPool::close_lane(std::uint64_t stream_id, bool can_record) {
+  Lock lock(mutex_);
+  const auto found = lanes_.find(stream_id);
+  if (found == lanes_.end()) return;
+  const std::shared_ptr<Lane> lane = found->second;
+  if (can_record && (lane->has_unfenced_work() || lane->cached_bytes() > 0)) {
+    lock.unlock();
+    flush(*lane);
+    lock.lock();
+  }
+  if (!finished_) close(*lane);
+}
+
+void StreamPool::close(Lane& lane) {
+  if (!std::exchange(lane.closed, true)) closed_lanes_.push_back(&lane);
+}
+
+void StreamPool::drop_finished_lanes() {
+  std::erase_if(closed_lanes_, [&](Lane* lane) {
+    if (lane->waiters > 0 || lane->newest_fence() != nullptr || lane->has_unfenced_work()) {
+      return false;
+    }
+    collect_completed(*lane);
+    const std::uint64_t id = lane->stream().id;
+    drop(*lane);
+    lanes_.erase(id);
+    return true;
+  });
+}
+
+// Folds the lane's figures into the pool's. The caller takes it out of the tables.
+void StreamPool::drop(Lane& lane) {
+  const Lane::Tally tally = lane.tally();
+  usage_.allocations += tally.allocations;
+  usage_.frees += tally.frees;
+  usage_.used -= lane.collect_credit();
+  lane.destroy_events();
+}
+
+std::vector<Address> StreamPool::forget(const Context& context) {
+  const Lock lock(mutex_);
+  const bool dies = backing_->context() == &context;
+  for (const auto& [id, lane] : lanes_) {
+    if (!dies && lane->stream().context.get() != &context) continue;
+    lane->complete(Lane::all_work);
+    collect_completed(*lane);
+    close(*lane);
+  }
+  drop_finished_lanes();
+  if (!dies) return {};
+
+  std::vector<Address> lost;
+  for (const auto& [floor, first] : heap_.ranges()) {
+    for (Block* block = first; block != nullptr; block = block->after) {
+      if (block->list != nullptr) continue;
+      if (block->live.exchange(0) == block->address) lost.push_back(block->address);
+      address_map.erase(block);
+    }
+    ranges::remove(floor);
+  }
+  usage_.used = 0;
+  set_reserved(0);
+  retired_ = finished_ = true;
+  caching_ = false;
+  return lost;
+}
+
+}  // namespace poolshim

@@ -1,0 +1,21 @@
+// The address ranges that pools own. A pointer inside one is never passed to the driver's free,
+// which would take a stale pointer to a slab's first block for the slab. Thread-safe.
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "pool/backing.hpp"
+
+namespace poolshim::ranges {
+
+struct Owner {
+  std::shared_ptr<StreamPool> pool;  // Null if the address is not ours.
+  Address floor = 0;                 // Where its range starts.
+};
+
+void add(Range range, std::shared_ptr<StreamPool> pool);
+void remove(Address floor);
+Owner owner_of(Address address);
+
+}  // namespace poolshim::ranges

@@ -1,0 +1,215 @@
+// A stream-ordered pool over one backing.
+//
+// Every byte of its ranges is in one of five states:
+//   live      the program's; in the address map
+//   cached    freed on a stream, with no event; in that lane's cache and in the address map
+//   pending   freed on a stream; in that lane's free list, behind its fences
+//   idle      free, and all work on it is complete
+//   unmapped  addresses only
+// Cached and pending memory goes only to its own stream, or to one that has waited for it.
+//
+// Thread-safe. Locks are taken in this order: the pool's, a lane's, the address map's. No call that
+// can wait for a stream (recording, waiting, freeing a slab) is made under any of them.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "pool/address_map.hpp"
+#include "pool/backing.hpp"
+#include "pool/heap.hpp"
+#include "pool/lane.hpp"
+
+namespace poolshim {
+
+// What the program sees as one pool. On slabs, that is one StreamPool for each context.
+struct PoolSettings {
+  CUmemoryPool handle = nullptr;  // Null for the memory of graphs.
+  int device = 0;
+  std::size_t limit = FreeList::size_limit - chunk_size;
+  std::atomic<std::size_t> reserved{0};
+  std::atomic<std::uint64_t> release_threshold{0};
+  std::atomic<bool> reuse_completed{true};
+  std::atomic<bool> reuse_by_waiting{true};
+
+  [[nodiscard]] std::size_t room() const { return limit - std::min(limit, reserved.load()); }
+};
+
+enum class Mark { used, reserved };
+
+struct PoolUsage {
+  std::size_t used = 0;
+  std::size_t used_high = 0;  // The two marks can be reset; the two peaks cannot.
+  std::size_t used_peak = 0;
+  std::size_t reserved = 0;
+  std::size_t reserved_high = 0;
+  std::size_t reserved_peak = 0;
+  std::size_t allocations = 0;
+  std::size_t frees = 0;
+  std::size_t misses = 0;  // Allocations that made the pool grow.
+
+  PoolUsage& operator+=(const PoolUsage& other);
+  void note_used();
+  void note_reserved();
+  void reset(Mark mark);
+};
+
+// A lane's work up to a ticket, drawn before a synchronisation and reported after it.
+struct Checkpoint {
+  std::shared_ptr<StreamPool> pool;
+  std::shared_ptr<Lane> lane;
+  Ticket ticket = 0;
+};
+
+class StreamPool : public std::enable_shared_from_this<StreamPool> {
+ public:
+  StreamPool(std::shared_ptr<PoolSettings> settings, std::unique_ptr<Backing> backing);
+
+  [[nodiscard]] const PoolSettings& settings() const { return *settings_; }
+  // The context that the pool dies with, if any.
+  [[nodiscard]] Context* context() const { return backing_->context(); }
+
+  // ---- Allocation (stream_pool.cpp). Only inside the program's own call on the lane's stream,
+  // which is not capturing.
+
+  // `bytes` is not 0. Out of memory may still be cured by `release`, here or in another pool.
+  CUresult allocate(Lane& lane, std::size_t bytes, Address* address) {
+    if (bytes <= StreamCache::largest_block) {
+      if (Block* block = lane.reuse(round_up(bytes, block_alignment), bytes)) [[likely]] {
+        *address = hand_over(block, bytes);
+        return CUDA_SUCCESS;
+      }
+    }
+    return allocate_from_heap(lane, bytes, address);
+  }
+
+  // `block` was claimed from the address map. After a failure it is the program's again.
+  CUresult free(Lane& lane, Block* block) {
+    if (block->size <= StreamCache::largest_block && caching_.load(std::memory_order_relaxed) &&
+        lane.keep(block)) [[likely]] {
+      return CUDA_SUCCESS;
+    }
+    return free_behind_fence(lane, block);
+  }
+
+  // Puts the lane's cached blocks behind a fence, so that they can be polled.
+  CUresult flush(Lane& lane);
+
+  // ---- Without a stream.
+
+  // An idle or fresh block that cannot be claimed by address.
+  CUresult allocate_for_graph(std::size_t bytes, Block** block);
+  // The caller's own work on `block` is complete. Makes no driver call.
+  void free_now(Block* block);
+
+  PoolUsage usage();
+  void reset(Mark mark);
+  CUresult set_access(std::span<const CUmemAccessDesc> access);
+
+  // ---- Progress and the ends of streams (progress.cpp).
+
+  std::shared_ptr<Lane> lane_for(const Stream& stream);
+  std::shared_ptr<Lane> find_lane(std::uint64_t stream_id);
+  void add_checkpoints(const Context& context, std::vector<Checkpoint>& checkpoints);
+  void reached(Lane& lane, Ticket ticket);
+  // Finds completed frees by their events.
+  void poll();
+  // Also finds cached blocks of streams that have nothing to do. No capture may be open or begin.
+  void poll_streams();
+  // Whether `test` holds for each stream of the context that this thread can name, and the others
+  // have no free outstanding.
+  bool all_streams(const Context& context, const std::function<bool(CUstream)>& test);
+  // Whether polling may yet find more.
+  bool expects_progress();
+
+  // The stream is about to be destroyed. `can_record` says that this is the program's own call on
+  // it; otherwise its cached blocks stay where they are until the context is synchronised.
+  void close_lane(std::uint64_t stream_id, bool can_record);
+  // The context is gone, and its work with it. Returns the live blocks that died too.
+  std::vector<Address> forget(const Context& context);
+
+  // ---- Giving memory back (release.cpp).
+
+  enum class Keep { at_least, about };
+  // Releases idle memory down to `bytes` reserved. On slabs, this waits for the device.
+  void release(std::size_t bytes, Keep keep);
+  // The idle bytes that `release` could give back.
+  std::size_t releasable();
+  [[nodiscard]] std::size_t reserved() const { return reserved_.load(std::memory_order_relaxed); }
+
+  // The program has destroyed the pool; its live blocks can still be freed.
+  void retire();
+  [[nodiscard]] bool is_retired() const { return retired_; }
+  // True once a retired pool holds nothing and can be dropped.
+  bool finish();
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+  class Takeover;
+
+  static Address hand_over(Block* block, std::size_t bytes, Address tag = 0) {
+    const Address address = block->address;
+    block->requested.store(bytes, std::memory_order_relaxed);
+    block->buffer_id.store(0, std::memory_order_relaxed);
+    block->live.store(address | tag, std::memory_order_release);
+    return address;
+  }
+
+  CUresult allocate_from_heap(Lane& lane, std::size_t bytes, Address* address);
+  CUresult free_behind_fence(Lane& lane, Block* block);
+
+  // The rest runs under the lock. Those that are given it may let go of it for a while.
+  CUresult find_block(Lock& lock, Lane* lane, std::size_t size, Block** block);
+  Block* take_free(Lane* lane, std::size_t size);
+  Block* take_completed(Lock& lock, Lane* lane, std::size_t size);
+  CUresult grow(Lane* lane, std::size_t size, Block** block);
+  CUresult take_after_waiting(Lock& lock, Lane* lane, std::size_t size, Block** block);
+  Block* take_run(Lane* lane, Block* first, Range run);
+  CUresult add_range(std::size_t size, Block** block);
+  CUresult map(Block* hole, Range range);
+  void enlist(Block* block);
+  void charge(std::size_t bytes);
+  void collect_credit();
+  void set_reserved(std::size_t bytes);
+  void update_caching();
+
+  void put_idle(Block* block);
+  void put_pending(Lane& lane, Block* block, Fence* fence, bool exact);
+  void fence_cache(Lane& lane, Fence* fence);
+  void adopt_fence(Lane& lane, Fence* fence);
+  void clear_dependencies(Block* block, Lane& lane);
+  void collect_completed(Lane& lane);
+  void poll_lanes();
+  void drop_finished_lanes();
+  void close(Lane& lane);
+  void drop(Lane& lane);
+  void unmap_chunks(Block* block, std::size_t most);
+  void release_if_unused(Block* hole);
+  Range remove_range(Block* block);
+
+  const std::shared_ptr<PoolSettings> settings_;
+  const std::unique_ptr<Backing> backing_;
+  // Off while the pool cannot grow: other streams may then need any freed block, and can wait only
+  // for one that has its own event.
+  std::atomic<bool> caching_{true};
+  std::atomic<bool> retired_{false};
+
+  alignas(128) std::mutex mutex_;
+  std::atomic<std::size_t> reserved_{0};
+  PoolUsage usage_;  // `used` includes the lanes' credit; the counts leave out their tallies.
+  std::uint64_t fences_seen_ = 0;
+  bool starved_ = false;  // The last attempt to grow failed.
+  bool finished_ = false;
+  std::unordered_map<std::uint64_t, std::shared_ptr<Lane>> lanes_;
+  std::vector<Lane*> closed_lanes_;
+  Heap heap_;
+  FreeList idle_;
+  FreeList unmapped_;
+};
+
+}  // namespace poolshim

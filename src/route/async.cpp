@@ -1,0 +1,144 @@
+// cuMemAllocAsync, cuMemAllocFromPoolAsync and cuMemFreeAsync.
+#include "graph/graph_memory.hpp"
+#include "pool/ranges.hpp"
+#include "route/captures.hpp"
+#include "route/deferred_frees.hpp"
+#include "route/hooks.hpp"
+#include "route/lost_blocks.hpp"
+#include "route/pressure.hpp"
+#include "route/thread_routes.hpp"
+#include "route/whole_blocks.hpp"
+
+namespace poolshim::route {
+namespace {
+
+// Also how a sticky error, a shut-down driver and a missing context come to light.
+CUresult is_capturing(CUstream stream, bool* capturing) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  const CUresult result = below.stream_is_capturing(stream, &status);
+  *capturing = status != CU_STREAM_CAPTURE_STATUS_NONE;
+  return result;
+}
+
+CUresult ask_driver(CUdeviceptr* address, std::size_t bytes, CUmemoryPool pool, CUstream stream) {
+  return pool != nullptr ? below.mem_alloc_from_pool_async(address, bytes, pool, stream)
+                         : below.mem_alloc_async(address, bytes, stream);
+}
+
+CUresult allocate(CUdeviceptr* address, std::size_t bytes, CUmemoryPool pool, CUstream stream);
+
+[[gnu::noinline]] CUresult after_refusal(const Route& route, CUresult result, CUdeviceptr* address,
+                                         std::size_t bytes, CUmemoryPool pool) {
+  CUstream stream = route.handle;
+  if (route.pool == nullptr && !route.device->driver_has_pools) {
+    return result == CUDA_ERROR_NOT_SUPPORTED ? CUDA_ERROR_INVALID_VALUE : result;  // No such pool.
+  }
+  Device& device = route.pool != nullptr ? route.pool->device() : *route.device;
+  bool capturing = false;
+  if (is_capturing(stream, &capturing) != CUDA_SUCCESS || capturing) return result;
+  if (route.pool != nullptr && device.take_over_after(result, bytes)) {
+    return allocate(address, bytes, pool, stream);
+  }
+  if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
+  return retry_with_room(Relief(device.ordinal, bytes),
+                         [&] { return ask_driver(address, bytes, pool, stream); });
+}
+
+[[gnu::noinline]] CUresult allocate_captured(const Route& route, CUdeviceptr* address,
+                                             std::size_t bytes, CUmemoryPool pool) {
+  if (route.pool->has_driver_handle() && has_memory_nodes(route.pool->device())) {
+    return with_room(route.pool->device().ordinal, bytes, nullptr,
+                     [&] { return ask_driver(address, bytes, pool, route.handle); });
+  }
+  return capture_allocation(*route.pool, route.stream, bytes, address);
+}
+
+CUresult allocate(CUdeviceptr* address, std::size_t bytes, CUmemoryPool pool, CUstream stream) {
+  const Route* route = nullptr;
+  if (const CUresult result = ThreadRoutes::for_allocation(stream, pool, &route)) return result;
+  if (route->server == Server::driver) {
+    const CUresult result = ask_driver(address, bytes, pool, stream);
+    return result == CUDA_SUCCESS ? result : after_refusal(*route, result, address, bytes, pool);
+  }
+
+  bool capturing = false;
+  if (const CUresult result = is_capturing(stream, &capturing)) return result;
+  if (address == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  *address = 0;
+  if (bytes == 0) return CUDA_SUCCESS;
+  if (capturing) [[unlikely]]
+    return allocate_captured(*route, address, bytes, pool);
+  if (route->server == Server::whole) {
+    return whole::allocate(route->pool, route->stream, bytes, address);
+  }
+  StreamPool& heap = *route->heap;
+  const CUresult result = heap.allocate(*route->lane, bytes, address);
+  if (result != CUDA_ERROR_OUT_OF_MEMORY) [[likely]]
+    return result;
+  return retry_with_room(Relief(heap.settings().device, bytes, &heap.settings()),
+                         [&] { return heap.allocate(*route->lane, bytes, address); });
+}
+
+CUresult free_block(Block* block, CUstream stream) {
+  const Route* route = nullptr;
+  bool capturing = false;
+  CUresult result = is_capturing(stream, &capturing);
+  // A graph can free only what a graph allocated.
+  if (result == CUDA_SUCCESS && capturing) result = CUDA_ERROR_INVALID_VALUE;
+  if (result == CUDA_SUCCESS) result = ThreadRoutes::for_free(stream, block->pool, &route);
+  if (result == CUDA_SUCCESS) [[likely]]
+    return route->heap->free(*route->lane, block);
+  block->live.store(block->address, std::memory_order_release);
+  return result;
+}
+
+// Memory from cuMemAlloc, the driver's pools or a graph, or a bad pointer.
+[[gnu::noinline]] CUresult free_other(CUdeviceptr address, CUstream stream) {
+  const Route* route = nullptr;
+  if (const CUresult result = ThreadRoutes::for_allocation(stream, nullptr, &route)) return result;
+  const bool is_ours = ranges::owner_of(address).pool != nullptr;
+  const bool is_whole = whole::pool_of(address) != nullptr;
+  if (!is_ours && !is_whole && route->device->driver_has_pools && !deferred::contains(address)) {
+    const CUresult result = below.mem_free_async(address, stream);
+    if (result != CUDA_ERROR_NOT_SUPPORTED || route->server == Server::driver) return result;
+  }
+
+  bool capturing = false;
+  if (const CUresult result = is_capturing(stream, &capturing)) return result;
+  if (address == 0) return CUDA_SUCCESS;
+  if (capturing) return capture_free(route->stream, address);
+  if (is_ours) return graph::free(address, &route->stream);
+
+  deferred::Allocation allocation;
+  if (const CUresult result = deferred::inspect(address, route->stream, &allocation)) return result;
+  if (Device::own_server() != Server::whole) return deferred::free(allocation, route->stream);
+  const RelaxedCapture relaxed;
+  if (const CUresult result = below.stream_synchronize(stream)) return result;
+  return call_in(*allocation.owner, [&] { return whole::free(address); });
+}
+
+CUresult mem_free_async(CUdeviceptr address, CUstream stream) {
+  if (lost::accept_free(address)) [[unlikely]]
+    return CUDA_SUCCESS;
+  Block* const block = address_map.claim(address);
+  return block != nullptr ? free_block(block, stream) : free_other(address, stream);
+}
+
+CUresult mem_alloc_async(CUdeviceptr* address, std::size_t bytes, CUstream stream) {
+  return allocate(address, bytes, nullptr, stream);
+}
+
+CUresult mem_alloc_from_pool_async(CUdeviceptr* address, std::size_t bytes, CUmemoryPool pool,
+                                   CUstream stream) {
+  return pool != nullptr ? allocate(address, bytes, pool, stream) : CUDA_ERROR_INVALID_VALUE;
+}
+
+}  // namespace
+
+void hook_async(Driver& table) {
+  table.mem_alloc_async = mem_alloc_async;
+  table.mem_alloc_from_pool_async = mem_alloc_from_pool_async;
+  table.mem_free_async = mem_free_async;
+}
+
+}  // namespace poolshim::route

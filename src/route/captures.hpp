@@ -1,0 +1,37 @@
+// Stream capture: which captures are open, and allocation and free inside one. Thread-safe.
+#pragma once
+
+#include <mutex>
+
+#include "graph/graph_memory.hpp"
+#include "route/memory_pool.hpp"
+
+namespace poolshim::route {
+
+// True if no capture is open; none then begins while this lives. Any stream can join an open
+// capture unseen, and querying it would then invalidate the capture. Comes before a pool's lock.
+class NoCapture {
+ public:
+  NoCapture();
+  explicit operator bool() const { return none_; }
+
+ private:
+  std::unique_lock<std::mutex> lock_;
+  bool none_;
+};
+
+// For a driver without graph memory nodes.
+CUresult capture_allocation(MemoryPool& pool, const Stream& stream, std::size_t bytes,
+                            Address* address);
+CUresult capture_free(const Stream& stream, Address address);
+
+// An allocation node, captured or explicit. `user` may be null.
+CUresult add_allocation_node(const graph::Place& place, CUDA_MEM_ALLOC_NODE_PARAMS& params,
+                             Device& device, const std::shared_ptr<Context>& user,
+                             CUgraphNode* node);
+
+// The capture that began on this stream, or those in this context, ended with it.
+void abandon_capture(const Stream& stream);
+void abandon_captures(const Context& context);
+
+}  // namespace poolshim::route

@@ -1,0 +1,142 @@
+#include "route/device.hpp"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <map>
+#include <mutex>
+
+#include "log/log.hpp"
+#include "pool/backing.hpp"
+#include "pool/immortal.hpp"
+#include "pool/limits.hpp"
+#include "route/hooks.hpp"
+#include "route/streams.hpp"
+
+namespace poolshim::route {
+namespace {
+
+struct Devices {
+  std::mutex mutex;
+  std::map<int, std::unique_ptr<Device>> by_ordinal;
+};
+
+// A driver that does not know the attribute does not have the feature.
+bool reports(CUdevice_attribute attribute, int device) {
+  int value = 0;
+  return below.device_get_attribute(&value, attribute, device) == CUDA_SUCCESS && value != 0;
+}
+
+bool can_map_chunks(int device) {
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, device};
+  std::size_t granularity = 0;
+  return reports(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, device) &&
+         below.mem_get_allocation_granularity(&granularity, &properties,
+                                              CU_MEM_ALLOC_GRANULARITY_MINIMUM) == CUDA_SUCCESS &&
+         granularity != 0 && chunk_size % granularity == 0;
+}
+
+std::string describe_failure(CUresult result) {
+  std::string reason = fmt::format("the driver reports memory pools, but they fail with error {}",
+                                   static_cast<int>(result));
+  if (const std::size_t limit = address_space_limit()) {
+    reason += fmt::format(" under the address space limit (ulimit -v {})", limit / 1024);
+  }
+  return reason;
+}
+
+void decide(Device& device, Server server, std::string reason) {
+  constexpr std::array choices{"native", "pool", "sync"};
+  device.server = server;
+  if (server == Server::heap) reason += device.has_vmm ? "; backed by VMM" : "; backed by slabs";
+  log::decision(device.ordinal, device.name, log::Feature::async,
+                choices.at(static_cast<std::size_t>(server)), reason);
+}
+
+CUresult choose(Device& device) {
+  const AsyncChoice wanted = options().async;
+  const char* const source = options().async_is_set         ? "POOLSHIM_ASYNC asks for it"
+                             : options().mode == Mode::fast ? "POOLSHIM_MODE=fast asks for it"
+                                                            : "POOLSHIM_MODE=observe asks for it";
+  if (wanted == AsyncChoice::native) {
+    decide(device, Server::driver, source);
+    return CUDA_SUCCESS;
+  }
+
+  std::string fault = "the driver reports no memory pools";
+  if (reports(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, device.ordinal)) {
+    const CUresult result =
+        below.device_get_default_mem_pool(&device.driver_default_pool, device.ordinal);
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_OUT_OF_MEMORY &&
+        result != CUDA_ERROR_NOT_SUPPORTED) {
+      return result;
+    }
+    device.driver_has_pools = result == CUDA_SUCCESS;
+    fault = describe_failure(result);
+  }
+  device.has_vmm = can_map_chunks(device.ordinal);
+
+  if (wanted == AsyncChoice::sync) {
+    decide(device, Server::whole, source);
+  } else if (!device.driver_has_pools) {
+    decide(device, Server::heap, fault);
+  } else if (wanted == AsyncChoice::automatic) {
+    decide(device, Server::driver, "the driver's memory pools work");
+  } else if (!device.has_vmm && !options().async_is_set) {
+    decide(device, Server::driver, "the driver's memory pools work, and ours would need slabs");
+  } else {
+    decide(device, Server::heap, source);
+  }
+  return CUDA_SUCCESS;
+}
+
+}  // namespace
+
+Server Device::own_server() {
+  return options().async == AsyncChoice::sync ? Server::whole : Server::heap;
+}
+
+bool Device::take_over_after(CUresult result, std::size_t bytes) {
+  const std::size_t free = free_memory(ordinal);
+  const bool lacks_addresses = result == CUDA_ERROR_OUT_OF_MEMORY && address_space_limit() != 0 &&
+                               free >= chunk_size && free - chunk_size >= bytes;
+  if (result != CUDA_ERROR_NOT_SUPPORTED && !lacks_addresses) return false;
+  decide(*this, Server::heap, describe_failure(result));
+  invalidate_routes();
+  return true;
+}
+
+CUresult find_device(int ordinal, Device** device) {
+  auto& devices = immortal<Devices>();
+  const std::lock_guard lock(devices.mutex);
+  auto found = devices.by_ordinal.find(ordinal);
+  if (found == devices.by_ordinal.end()) {
+    const RelaxedCapture relaxed;
+    auto made = std::make_unique<Device>();
+    made->ordinal = ordinal;
+    if (const CUresult result = below.device_total_mem(&made->memory, ordinal)) return result;
+    std::array<char, 256> name{};
+    below.device_get_name(name.data(), name.size() - 1, ordinal);
+    made->name = name.data();
+    if (const CUresult result = choose(*made)) return result;
+    found = devices.by_ordinal.emplace(ordinal, std::move(made)).first;
+  }
+  *device = found->second.get();
+  return CUDA_SUCCESS;
+}
+
+bool has_memory_nodes(const Device& device) {
+  constexpr int first_with_memory_nodes = 11040;
+  int version = 0;
+  return device.driver_has_pools && below.driver_get_version(&version) == CUDA_SUCCESS &&
+         version >= first_with_memory_nodes;
+}
+
+bool is_device(int ordinal) {
+  int count = 0;
+  return below.device_get_count(&count) == CUDA_SUCCESS && ordinal >= 0 && ordinal < count;
+}
+
+}  // namespace poolshim::route

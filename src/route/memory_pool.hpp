@@ -1,0 +1,70 @@
+// A device memory pool as the program sees it: a handle, attributes and statistics. Thread-safe.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "pool/stream_pool.hpp"
+#include "route/device.hpp"
+
+namespace poolshim::route {
+
+class MemoryPool {
+ public:
+  // With no `driver_handle`, the handle is one of ours. `max_size` 0 means no limit.
+  MemoryPool(Device& device, CUmemoryPool driver_handle, std::size_t max_size);
+  // The device's memory for graphs, which has no handle.
+  explicit MemoryPool(Device& device);
+
+  [[nodiscard]] Device& device() const { return device_; }
+  [[nodiscard]] CUmemoryPool handle() const { return settings_->handle; }
+  [[nodiscard]] bool has_driver_handle() const { return has_driver_handle_; }
+  [[nodiscard]] Server server() const {
+    return has_driver_handle_ ? device_.server.load() : Device::own_server();
+  }
+  [[nodiscard]] const PoolSettings& settings() const { return *settings_; }
+
+  // Where memory for a stream of `user` lives when it must live in a context.
+  CUresult home_for(const std::shared_ptr<Context>& user, std::shared_ptr<Context>* home);
+  CUresult stream_pool_for(const std::shared_ptr<Context>& user, std::shared_ptr<StreamPool>* pool);
+  std::vector<std::shared_ptr<StreamPool>> stream_pools();
+
+  CUresult get_attribute(CUmemPool_attribute attribute, void* value);
+  CUresult set_attribute(CUmemPool_attribute attribute, const void* value);
+  PoolUsage usage();
+  void reset(Mark mark);
+  void trim(std::size_t keep);
+
+  // Checks a request as the driver would.
+  [[nodiscard]] CUresult check_access(std::span<const CUmemAccessDesc> access) const;
+  CUresult set_access(std::span<const CUmemAccessDesc> access);
+  CUmemAccess_flags access_from(int device);
+  std::vector<CUmemAccessDesc> peers();
+
+  // For Server::whole.
+  void count_whole(std::size_t bytes);
+  void discount_whole(std::size_t bytes);
+  PoolUsage whole_usage();
+
+  void destroy();
+
+ private:
+  [[nodiscard]] std::vector<CUmemAccessDesc> peers_locked() const;
+  CUresult grant_peer_access();
+
+  Device& device_;
+  const bool has_driver_handle_;
+  const std::shared_ptr<PoolSettings> settings_ = std::make_shared<PoolSettings>();
+  std::atomic<bool> follow_event_dependencies_{true};  // A permission that we do not use.
+
+  std::mutex mutex_;  // Comes before a StreamPool's.
+  std::vector<std::shared_ptr<StreamPool>> stream_pools_;
+  std::vector<std::shared_ptr<Context>> homes_;
+  std::map<int, CUmemAccess_flags> peers_;
+  PoolUsage whole_;
+  bool destroyed_ = false;
+};
+
+}  // namespace poolshim::route

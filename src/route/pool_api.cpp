@@ -1,0 +1,260 @@
+// The calls that name, make and inspect pools. Where the driver has a handle for a pool, it is told
+// of every change and judges it first.
+#include <cstring>
+
+#include "log/log.hpp"
+#include "route/hooks.hpp"
+#include "route/pressure.hpp"
+#include "route/streams.hpp"
+
+namespace poolshim::route {
+namespace {
+
+// A driver without pools has no handles either, so one that we do not know is invalid.
+CUresult for_unknown_pool(CUresult result) {
+  return result == CUDA_ERROR_NOT_SUPPORTED ? CUDA_ERROR_INVALID_VALUE : result;
+}
+
+CUresult unless_unsupplied(CUresult result, std::string_view call) {
+  if (result == CUDA_ERROR_NOT_SUPPORTED) {
+    log::warning(call,
+                 "the driver does not support this kind of pool, and poolshim supplies only device "
+                 "pools that are not shared between processes");
+  }
+  return result;
+}
+
+// The pool calls report a bad device as an invalid value.
+CUresult find_pool_device(int ordinal, Device** device) {
+  const CUresult result = find_device(ordinal, device);
+  return result == CUDA_ERROR_INVALID_DEVICE ? CUDA_ERROR_INVALID_VALUE : result;
+}
+
+CUresult device_get_default_mem_pool(CUmemoryPool* handle, CUdevice ordinal) {
+  Device* device = nullptr;
+  if (const CUresult result = find_device(ordinal, &device)) return result;
+  if (handle == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  *handle = default_pool(*device)->handle();
+  return CUDA_SUCCESS;
+}
+
+CUresult device_get_mem_pool(CUmemoryPool* handle, CUdevice ordinal) {
+  Device* device = nullptr;
+  if (const CUresult result = find_pool_device(ordinal, &device)) return result;
+  return handle != nullptr ? current_pool(*device, handle) : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult device_set_mem_pool(CUdevice ordinal, CUmemoryPool handle) {
+  Device* device = nullptr;
+  if (const CUresult result = find_pool_device(ordinal, &device)) return result;
+  std::shared_ptr<MemoryPool> pool = find_pool(handle);
+  if (pool != nullptr && !pool->has_driver_handle()) {
+    if (&pool->device() != device) return CUDA_ERROR_INVALID_VALUE;
+    set_own_current_pool(*device, std::move(pool));
+    return CUDA_SUCCESS;
+  }
+  if (!device->driver_has_pools) return CUDA_ERROR_INVALID_VALUE;
+  const CUresult result = below.device_set_mem_pool(ordinal, handle);
+  if (result == CUDA_SUCCESS) set_own_current_pool(*device, nullptr);
+  return result;
+}
+
+bool is_plain_device_memory(const CUmemLocation& location, CUmemAllocationType type) {
+  return location.type == CU_MEM_LOCATION_TYPE_DEVICE && type == CU_MEM_ALLOCATION_TYPE_PINNED;
+}
+
+bool names_no_memory(const CUmemLocation& location, CUmemAllocationType type) {
+  constexpr int managed = 2;  // Only CUDA 13's headers name it.
+  if (static_cast<int>(type) == managed) return false;
+  return type != CU_MEM_ALLOCATION_TYPE_PINNED || location.type < CU_MEM_LOCATION_TYPE_DEVICE ||
+         location.type > CU_MEM_LOCATION_TYPE_HOST_NUMA;
+}
+
+CUresult mem_pool_create(CUmemoryPool* handle, const CUmemPoolProps* properties) {
+  if (handle == nullptr || properties == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  if (!is_plain_device_memory(properties->location, properties->allocType) ||
+      properties->handleTypes != CU_MEM_HANDLE_TYPE_NONE || properties->usage != 0) {
+    const CUresult result = below.mem_pool_create(handle, properties);
+    return names_no_memory(properties->location, properties->allocType)
+               ? for_unknown_pool(result)
+               : unless_unsupplied(result, "cuMemPoolCreate");
+  }
+
+  Device* device = nullptr;
+  if (const CUresult result = find_pool_device(properties->location.id, &device)) return result;
+  CUmemoryPool driver_handle = nullptr;
+  if (device->driver_has_pools) {
+    const CUresult result = below.mem_pool_create(&driver_handle, properties);
+    if (result != CUDA_SUCCESS && !device->take_over_after(result, 0)) return result;
+    if (result != CUDA_SUCCESS) driver_handle = nullptr;
+  } else if (properties->win32SecurityAttributes != nullptr) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  auto pool = std::make_shared<MemoryPool>(*device, driver_handle, properties->maxSize);
+  *handle = pool->handle();
+  add_pool(std::move(pool));
+  return CUDA_SUCCESS;
+}
+
+CUresult mem_pool_destroy(CUmemoryPool handle) {
+  const std::shared_ptr<MemoryPool> pool = find_pool(handle);
+  if (pool == nullptr) {
+    const CUresult result = below.mem_pool_destroy(handle);
+    invalidate_routes();  // It may have been current.
+    return for_unknown_pool(result);
+  }
+  if (pool == default_pool(pool->device())) return CUDA_ERROR_INVALID_VALUE;
+  if (pool->has_driver_handle()) {
+    if (const CUresult result = below.mem_pool_destroy(handle)) return result;
+  }
+  destroy_pool(pool);
+  pool->trim(0);
+  drop_finished_pools();
+  return CUDA_SUCCESS;
+}
+
+bool is_statistic(CUmemPool_attribute attribute) {
+  return attribute >= CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT &&
+         attribute <= CU_MEMPOOL_ATTR_USED_MEM_HIGH;
+}
+
+CUresult mem_pool_get_attribute(CUmemoryPool handle, CUmemPool_attribute attribute, void* value) {
+  const std::shared_ptr<MemoryPool> pool = find_pool(handle);
+  if (pool != nullptr && !pool->has_driver_handle()) return pool->get_attribute(attribute, value);
+  const CUresult result = below.mem_pool_get_attribute(handle, attribute, value);
+  if (pool == nullptr) return for_unknown_pool(result);
+  if (result != CUDA_SUCCESS || !is_statistic(attribute)) return result;
+
+  cuuint64_t drivers = 0;
+  cuuint64_t ours = 0;
+  std::memcpy(&drivers, value, sizeof drivers);
+  pool->get_attribute(attribute, &ours);
+  ours += drivers;
+  std::memcpy(value, &ours, sizeof ours);
+  return CUDA_SUCCESS;
+}
+
+CUresult mem_pool_set_attribute(CUmemoryPool handle, CUmemPool_attribute attribute, void* value) {
+  const std::shared_ptr<MemoryPool> pool = find_pool(handle);
+  if (pool != nullptr && !pool->has_driver_handle()) return pool->set_attribute(attribute, value);
+  const CUresult result = below.mem_pool_set_attribute(handle, attribute, value);
+  if (pool == nullptr) return for_unknown_pool(result);
+  if (result == CUDA_SUCCESS) pool->set_attribute(attribute, value);
+  return result;
+}
+
+CUresult mem_pool_get_access(CUmemAccess_flags* flags, CUmemoryPool handle,
+                             CUmemLocation* location) {
+  const std::shared_ptr<MemoryPool> pool = find_pool(handle);
+  if (pool == nullptr) return for_unknown_pool(below.mem_pool_get_access(flags, handle, location));
+  if (pool->has_driver_handle()) return below.mem_pool_get_access(flags, handle, location);
+  if (flags == nullptr || location == nullptr || location->type != CU_MEM_LOCATION_TYPE_DEVICE ||
+      !is_device(location->id)) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  *flags = pool->access_from(location->id);
+  return CUDA_SUCCESS;
+}
+
+CUresult mem_pool_set_access(CUmemoryPool handle, const CUmemAccessDesc* map, std::size_t count) {
+  const std::shared_ptr<MemoryPool> pool = find_pool(handle);
+  if (pool == nullptr) return for_unknown_pool(below.mem_pool_set_access(handle, map, count));
+  if (map == nullptr && count > 0) return CUDA_ERROR_INVALID_VALUE;
+  const CUresult result = pool->has_driver_handle() ? below.mem_pool_set_access(handle, map, count)
+                                                    : pool->check_access({map, count});
+  return result != CUDA_SUCCESS ? result : pool->set_access({map, count});
+}
+
+CUresult mem_pool_trim_to(CUmemoryPool handle, std::size_t keep) {
+  const std::shared_ptr<MemoryPool> pool = find_pool(handle);
+  if (pool == nullptr) return for_unknown_pool(below.mem_pool_trim_to(handle, keep));
+  pool->trim(keep);
+  return pool->has_driver_handle() ? below.mem_pool_trim_to(handle, keep) : CUDA_SUCCESS;
+}
+
+// The driver would follow a handle of ours as one of its own.
+CUresult mem_pool_export(void* shared, CUmemoryPool handle, CUmemAllocationHandleType type,
+                         unsigned long long flags) {
+  const std::shared_ptr<MemoryPool> pool = find_pool(handle);
+  if (pool != nullptr && !pool->has_driver_handle()) return CUDA_ERROR_INVALID_VALUE;
+  return below.mem_pool_export_to_shareable_handle(shared, handle, type, flags);
+}
+
+CUresult mem_pool_import_pointer(CUdeviceptr* address, CUmemoryPool handle,
+                                 CUmemPoolPtrExportData* data) {
+  const std::shared_ptr<MemoryPool> pool = find_pool(handle);
+  if (pool != nullptr && !pool->has_driver_handle()) return CUDA_ERROR_INVALID_VALUE;
+  return below.mem_pool_import_pointer(address, handle, data);
+}
+
+CUresult mem_pool_import(CUmemoryPool* handle, void* shared, CUmemAllocationHandleType type,
+                         unsigned long long flags) {
+  return unless_unsupplied(below.mem_pool_import_from_shareable_handle(handle, shared, type, flags),
+                           "cuMemPoolImportFromShareableHandle");
+}
+
+#if CUDA_VERSION >= 13000
+// The three calls by location: for a device's plain memory, they are the calls by device.
+template <class ByDevice, class ByDriver>
+CUresult by_location(std::string_view call, const CUmemLocation* location, CUmemAllocationType type,
+                     ByDevice by_device, ByDriver by_driver) {
+  if (location == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  if (is_plain_device_memory(*location, type)) {
+    Device* device = nullptr;
+    const CUresult result = find_pool_device(location->id, &device);
+    return result != CUDA_SUCCESS ? result : by_device(location->id);
+  }
+  return names_no_memory(*location, type) ? for_unknown_pool(by_driver())
+                                          : unless_unsupplied(by_driver(), call);
+}
+
+CUresult mem_get_default_mem_pool(CUmemoryPool* handle, CUmemLocation* location,
+                                  CUmemAllocationType type) {
+  return by_location(
+      "cuMemGetDefaultMemPool", location, type,
+      [&](int device) { return device_get_default_mem_pool(handle, device); },
+      [&] { return below.mem_get_default_mem_pool(handle, location, type); });
+}
+
+CUresult mem_get_mem_pool(CUmemoryPool* handle, CUmemLocation* location, CUmemAllocationType type) {
+  return by_location(
+      "cuMemGetMemPool", location, type,
+      [&](int device) { return device_get_mem_pool(handle, device); },
+      [&] { return below.mem_get_mem_pool(handle, location, type); });
+}
+
+CUresult mem_set_mem_pool(CUmemLocation* location, CUmemAllocationType type, CUmemoryPool handle) {
+  return by_location(
+      "cuMemSetMemPool", location, type,
+      [&](int device) { return device_set_mem_pool(device, handle); },
+      [&] {
+        return find_pool(handle) != nullptr ? CUDA_ERROR_INVALID_VALUE
+                                            : below.mem_set_mem_pool(location, type, handle);
+      });
+}
+#endif
+
+}  // namespace
+
+void hook_pool_api(Driver& table) {
+  table.device_get_default_mem_pool = device_get_default_mem_pool;
+  table.device_get_mem_pool = device_get_mem_pool;
+  table.device_set_mem_pool = device_set_mem_pool;
+  table.mem_pool_create = mem_pool_create;
+  table.mem_pool_destroy = mem_pool_destroy;
+  table.mem_pool_get_attribute = mem_pool_get_attribute;
+  table.mem_pool_set_attribute = mem_pool_set_attribute;
+  table.mem_pool_get_access = mem_pool_get_access;
+  table.mem_pool_set_access = mem_pool_set_access;
+  table.mem_pool_trim_to = mem_pool_trim_to;
+  table.mem_pool_export_to_shareable_handle = mem_pool_export;
+  table.mem_pool_import_from_shareable_handle = mem_pool_import;
+  table.mem_pool_import_pointer = mem_pool_import_pointer;
+#if CUDA_VERSION >= 13000
+  table.mem_get_default_mem_pool = mem_get_default_mem_pool;
+  table.mem_get_mem_pool = mem_get_mem_pool;
+  table.mem_set_mem_pool = mem_set_mem_pool;
+#endif
+}
+
+}  // namespace poolshim::route

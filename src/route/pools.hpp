@@ -1,0 +1,32 @@
+// The process's pools: by handle, by device, and all those that hold memory. Thread-safe.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "route/memory_pool.hpp"
+
+namespace poolshim::route {
+
+// Null for a handle that only the driver knows: an exportable, imported or managed pool.
+std::shared_ptr<MemoryPool> find_pool(CUmemoryPool handle);
+void add_pool(std::shared_ptr<MemoryPool> pool);
+// Also makes the default pool current again, if need be.
+void destroy_pool(const std::shared_ptr<MemoryPool>& pool);
+
+std::shared_ptr<MemoryPool> default_pool(Device& device);
+std::shared_ptr<MemoryPool> graph_pool(Device& device);
+CUresult current_pool(Device& device, CUmemoryPool* handle);
+// For a pool with a handle of ours, or null once the driver has been told of one of its own.
+void set_own_current_pool(Device& device, std::shared_ptr<MemoryPool> pool);
+
+using StreamPools = std::vector<std::shared_ptr<StreamPool>>;
+bool has_stream_pools();
+// A snapshot, which includes destroyed pools that still hold memory.
+std::shared_ptr<const StreamPools> stream_pools();
+void add_stream_pool(std::shared_ptr<StreamPool> pool);
+void drop_finished_pools();
+
+void close_lanes(const Stream& stream, bool can_record);
+
+}  // namespace poolshim::route

@@ -1,0 +1,152 @@
+#include "route/pressure.hpp"
+
+#include <algorithm>
+#include <map>
+#include <thread>
+
+#include "graph/graph_memory.hpp"
+#include "pool/limits.hpp"
+#include "route/captures.hpp"
+#include "route/deferred_frees.hpp"
+#include "route/hooks.hpp"
+#include "route/streams.hpp"
+
+namespace poolshim::route {
+namespace {
+
+std::size_t minus(std::size_t bytes, std::size_t less) { return bytes - std::min(bytes, less); }
+
+std::size_t retained_bytes(int ordinal) {
+  Device* device = nullptr;
+  return find_device(ordinal, &device) == CUDA_SUCCESS ? options().retain.of(device->memory) : 0;
+}
+
+std::size_t threshold_of(const StreamPool& pool) {
+  return pool.is_retired() ? 0 : pool.settings().release_threshold.load();
+}
+
+// Whether all pools of the device together are within POOLSHIM_RETAIN, used memory included.
+bool is_within(std::size_t budget, const StreamPools& pools, int device) {
+  std::size_t reserved = 0;
+  for (const auto& pool : pools)
+    reserved += pool->settings().device == device ? pool->reserved() : 0;
+  return reserved <= budget;
+}
+
+}  // namespace
+
+void poll_thoroughly(StreamPool& pool) {
+  pool.poll();
+  if (const NoCapture quiet; quiet) pool.poll_streams();
+}
+
+bool is_quiet(Context& context) {
+  const NoCapture no_capture;
+  const ContextUse use(context);
+  if (!no_capture || !use) return false;
+  // The legacy stream answers for all blocking streams too, the per-thread ones among them.
+  const auto is_idle = [&](CUstream stream) {
+    return call_in(context, [&] { return below.stream_query(stream); }) == CUDA_SUCCESS;
+  };
+  const auto snapshot = stream_pools();
+  return is_idle(CU_STREAM_LEGACY) && std::ranges::all_of(*snapshot, [&](const auto& pool) {
+           return pool->all_streams(context, is_idle);
+         });
+}
+
+void release_excess(const Context* synchronised) {
+  graph::collect();
+  const auto pools = stream_pools();
+  std::map<int, std::size_t> budgets;
+  bool any_retired = false;
+  for (const auto& pool : *pools) {
+    any_retired = any_retired || pool->is_retired();
+    if (pool->context() != nullptr && pool->context() != synchronised) continue;
+    std::size_t keep = threshold_of(*pool);
+    if (pool->reserved() <= keep) continue;
+
+    const int device = pool->settings().device;
+    const std::size_t retained = pool->is_retired() ? 0 : retained_bytes(device);
+    if (is_within(retained, *pools, device)) continue;
+    if (pool->settings().reuse_completed || pool->is_retired()) pool->poll();
+    if (retained > 0) {
+      std::size_t& budget = budgets.try_emplace(device, retained).first->second;
+      const std::size_t used = pool->usage().used;
+      const std::size_t kept = std::min(budget, minus(pool->reserved(), used));
+      budget -= kept;
+      keep = std::max(keep, used + kept);
+    }
+    pool->release(keep, StreamPool::Keep::about);
+  }
+  if (any_retired) drop_finished_pools();
+}
+
+std::size_t yieldable_bytes(int device) {
+  std::size_t bytes = deferred::passed_bytes(device);
+  const auto pools = stream_pools();
+  for (const auto& pool : *pools) {
+    const std::size_t excess = minus(pool->reserved(), threshold_of(*pool));
+    if (pool->settings().device == device && excess > 0) {
+      bytes += std::min(excess, pool->releasable());
+    }
+  }
+  return bytes;
+}
+
+// Then only the pool's own memory can help.
+bool Relief::is_at_limit() const {
+  Device* device = nullptr;
+  return pool_ != nullptr && find_device(device_, &device) == CUDA_SUCCESS &&
+         pool_->limit < device->memory && pool_->room() < round_up(bytes_, chunk_size);
+}
+
+// Releasing can wait for the device, and costs the next requests time. Not for a lost cause.
+bool Relief::could_fit(const StreamPools& pools) const {
+  const bool graphs_may_return = graph::expects_progress();
+  std::size_t spare = is_at_limit() ? 0 : deferred::bytes(device_);
+  for (const auto& pool : pools) {
+    const bool returning = graphs_may_return && pool->settings().handle == nullptr;
+    spare += minus(pool->reserved(), returning ? 0 : pool->usage().used);
+  }
+  return spare > 0 &&
+         minus(bytes_, spare) <= (is_at_limit() ? pool_->room() : free_memory(device_));
+}
+
+bool Relief::make_room() {
+  // Pending frees are polled for a while, never waited for: their stream may be waiting for the
+  // very thread that asks.
+  constexpr std::chrono::seconds patience{10};
+  constexpr std::chrono::microseconds longest_pause{2000};
+  if (!more_expected_ || (pool_ != nullptr && bytes_ > pool_->limit)) return false;
+  if (rounds_++ > 0) {
+    const auto waited = Clock::now() - start_;
+    if (waited > patience) return false;
+    std::this_thread::sleep_for(std::min<Clock::duration>(waited / 4, longest_pause));
+  }
+
+  const RelaxedCapture relaxed;
+  graph::collect();
+  const bool own_only = is_at_limit();
+  StreamPools pools = *stream_pools();
+  std::erase_if(pools, [&](const auto& pool) {
+    return own_only ? &pool->settings() != pool_ : pool->settings().device != device_;
+  });
+  if (!could_fit(pools)) return false;
+
+  // Looked at first, so that a try follows whatever completes from here on.
+  more_expected_ = !own_only && (graph::expects_progress() || deferred::bytes(device_) > 0);
+  for (const auto& pool : pools) {
+    const bool may_wait = &pool->settings() != pool_ || pool_->reuse_by_waiting;
+    more_expected_ = more_expected_ || (may_wait && pool->expects_progress());
+  }
+  graph::collect();
+  for (const auto& pool : pools) {
+    poll_thoroughly(*pool);
+    pool->release(0, StreamPool::Keep::about);
+  }
+  if (!own_only) deferred::release_on(device_);
+  drop_finished_pools();
+  return true;
+}
+
+}  // namespace poolshim::route

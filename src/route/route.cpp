@@ -1,0 +1,50 @@
+#include "route/route.hpp"
+
+#include "pool/context.hpp"
+#include "route/hooks.hpp"
+
+namespace poolshim::route {
+namespace {
+
+constinit const Options* chosen_options = nullptr;
+
+template <class... Arguments>
+void fill_if_absent(CUresult (*&slot)(Arguments...)) {
+  if (slot == nullptr) slot = [](Arguments...) { return CUDA_ERROR_NOT_SUPPORTED; };
+}
+
+Driver without_gaps(Driver table) {
+#define POOLSHIM_CALLED(slot, ...) fill_if_absent(table.slot);
+#define POOLSHIM_HOOKED(slot, ...) fill_if_absent(table.slot);
+#include "driver/entry_points.def"
+  return table;
+}
+
+}  // namespace
+
+const Options& options() { return *chosen_options; }
+
+Driver substitute(const Driver& lower, const Options& options) {
+  chosen_options = &options;
+  below = without_gaps(lower);
+
+  Driver table = lower;
+  if (options.async == AsyncChoice::native) {
+    hook_native(table);
+    return table;
+  }
+  hook_async(table);
+  hook_pool_api(table);
+  hook_capabilities(table);
+  hook_device_memory(table);
+  hook_identity(table);
+  hook_synchronisation(table);
+  hook_lifetimes(table);
+  hook_peer_access(table);
+  hook_captures(table);
+  hook_graph_nodes(table);
+  hook_graph_lifetimes(table);
+  return table;
+}
+
+}  // namespace poolshim::route

@@ -1,0 +1,197 @@
+#include "route/streams.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "pool/immortal.hpp"
+#include "route/pools.hpp"
+#include "route/thread_slot.hpp"
+
+namespace poolshim::route {
+namespace {
+
+// No driver call is made under this lock.
+struct Identities {
+  std::mutex mutex;
+  std::unordered_map<CUcontext, std::shared_ptr<Context>> contexts;
+  std::map<int, std::shared_ptr<Context>> retained;
+  std::unordered_map<CUstream, Stream> streams;
+  std::unordered_map<CUcontext, Stream> legacy_streams;
+};
+
+constinit std::atomic<std::uint64_t> streams_seen{0};
+
+// This thread's per-thread default streams, one for each context.
+struct OwnStreams {
+  OwnStreams() = default;
+  OwnStreams(const OwnStreams&) = delete;
+  OwnStreams& operator=(const OwnStreams&) = delete;
+  // The driver may already have let go of the streams, so nothing can be recorded on them.
+  ~OwnStreams() {
+    if (getpid() != process) return;  // In a forked child, the pools' locks may be held for ever.
+    for (const Stream& stream : streams) close_lanes(stream, false);
+  }
+
+  pid_t process = getpid();
+  std::vector<Stream> streams;
+};
+
+// Waits out a call that may be ending the context.
+bool survives(Context& context) {
+  const std::shared_lock waited(context.life);
+  return !context.dead;
+}
+
+// `context` counts only for the default streams.
+std::optional<Stream> look_up(CUstream handle, CUcontext context) {
+  if (handle == CU_STREAM_PER_THREAD) {
+    auto& own = ThreadSlot<OwnStreams>::get().streams;
+    std::erase_if(own, [](const Stream& stream) { return stream.context->dead.load(); });
+    const auto found = std::ranges::find_if(
+        own, [&](const Stream& stream) { return stream.context->handle == context; });
+    return found != own.end() ? std::optional(*found) : std::nullopt;
+  }
+  auto& identities = immortal<Identities>();
+  const std::lock_guard lock(identities.mutex);
+  if (is_default_stream(handle)) {
+    const auto found = identities.legacy_streams.find(context);
+    return found != identities.legacy_streams.end() ? std::optional(found->second) : std::nullopt;
+  }
+  const auto found = identities.streams.find(handle);
+  return found != identities.streams.end() ? std::optional(found->second) : std::nullopt;
+}
+
+// Another thread may have been first; then its record counts.
+Stream enter(Stream stream) {
+  if (stream.handle == CU_STREAM_PER_THREAD) {
+    return ThreadSlot<OwnStreams>::get().streams.emplace_back(std::move(stream));
+  }
+  auto& identities = immortal<Identities>();
+  const std::lock_guard lock(identities.mutex);
+  return stream.handle == CU_STREAM_LEGACY
+             ? identities.legacy_streams.emplace(stream.context->handle, stream).first->second
+             : identities.streams.emplace(stream.handle, stream).first->second;
+}
+
+}  // namespace
+
+constinit std::atomic<std::uint64_t> route_epoch{1};
+
+std::shared_ptr<Context> known_context(CUcontext handle) {
+  auto& identities = immortal<Identities>();
+  const std::lock_guard lock(identities.mutex);
+  const auto found = identities.contexts.find(handle);
+  return found != identities.contexts.end() ? found->second : nullptr;
+}
+
+CUresult find_context(CUcontext handle, std::shared_ptr<Context>* context) {
+  if (handle == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  *context = known_context(handle);
+  if (*context != nullptr && survives(**context)) return CUDA_SUCCESS;
+
+  CUdevice device = 0;
+  {
+    const CurrentContext current(handle);
+    if (current.result() != CUDA_SUCCESS) return current.result();
+    if (const CUresult result = below.ctx_get_device(&device)) return result;
+  }
+  auto& identities = immortal<Identities>();
+  const std::lock_guard lock(identities.mutex);
+  *context =
+      identities.contexts.emplace(handle, std::make_shared<Context>(handle, device)).first->second;
+  return CUDA_SUCCESS;
+}
+
+CUresult find_current_context(std::shared_ptr<Context>* context) {
+  CUcontext current = nullptr;
+  if (const CUresult result = below.ctx_get_current(&current)) return result;
+  return find_context(current, context);
+}
+
+CUresult find_primary_context(int device, std::shared_ptr<Context>* context) {
+  auto& identities = immortal<Identities>();
+  {
+    const std::lock_guard lock(identities.mutex);
+    *context = identities.retained[device];
+  }
+  if (*context != nullptr && survives(**context)) return CUDA_SUCCESS;
+  const RelaxedCapture relaxed;
+  CUcontext handle = nullptr;
+  if (const CUresult result = below.device_primary_ctx_retain(&handle, device)) return result;
+  if (const CUresult result = find_context(handle, context)) return result;
+  const std::lock_guard lock(identities.mutex);
+  identities.retained[device] = *context;
+  return CUDA_SUCCESS;
+}
+
+std::shared_ptr<Context> known_primary_context(int device) {
+  {
+    auto& identities = immortal<Identities>();
+    const std::lock_guard lock(identities.mutex);
+    const auto on_device = [&](const auto& entry) { return entry.second->device == device; };
+    if (std::ranges::none_of(identities.contexts, on_device)) return nullptr;
+  }
+  // Only a retain gives the handle. While the context is active, it has no other effect.
+  unsigned flags = 0;
+  int active = 0;
+  CUcontext handle = nullptr;
+  if (below.device_primary_ctx_get_state(device, &flags, &active) != CUDA_SUCCESS || active == 0 ||
+      below.device_primary_ctx_retain(&handle, device) != CUDA_SUCCESS) {
+    return nullptr;
+  }
+  below.device_primary_ctx_release(device);
+  return known_context(handle);
+}
+
+std::optional<Stream> known_stream(CUstream handle) {
+  CUcontext current = nullptr;
+  if (is_default_stream(handle)) below.ctx_get_current(&current);
+  return look_up(handle, current);
+}
+
+CUresult find_stream(CUstream handle, Stream* stream) {
+  if (handle == nullptr) handle = CU_STREAM_LEGACY;
+  if (std::optional<Stream> known = known_stream(handle); known && survives(*known->context)) {
+    *stream = std::move(*known);
+    return CUDA_SUCCESS;
+  }
+  CUcontext context_handle = nullptr;
+  const CUresult result = is_default_stream(handle) ? below.ctx_get_current(&context_handle)
+                                                    : below.stream_get_ctx(handle, &context_handle);
+  if (result != CUDA_SUCCESS) return result;
+  std::shared_ptr<Context> context;
+  if (const CUresult failure = find_context(context_handle, &context)) return failure;
+  *stream = enter({++streams_seen, handle, std::move(context)});
+  return CUDA_SUCCESS;
+}
+
+void forget_stream(CUstream handle) {
+  auto& identities = immortal<Identities>();
+  const std::lock_guard lock(identities.mutex);
+  identities.streams.erase(handle);
+  invalidate_routes();
+}
+
+void while_ending(Context& context, const std::function<bool()>& end) {
+  const std::lock_guard ending(context.life);
+  // The driver may give the context's handles to another thread before `end` returns. That thread
+  // then misses its cached route, and waits for this lock.
+  invalidate_routes();
+  if (!end()) return;
+  context.dead = true;
+
+  auto& identities = immortal<Identities>();
+  const std::lock_guard lock(identities.mutex);
+  identities.contexts.erase(context.handle);
+  identities.legacy_streams.erase(context.handle);
+  std::erase_if(identities.streams,
+                [&](const auto& entry) { return entry.second.context.get() == &context; });
+  invalidate_routes();
+}
+
+}  // namespace poolshim::route

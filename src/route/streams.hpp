@@ -1,0 +1,39 @@
+// Turns the driver's stream and context handles, which it reuses, into identities that it does not.
+// Thread-safe.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <optional>
+
+#include "pool/context.hpp"
+
+namespace poolshim::route {
+
+// Changes whenever a stream handle or a pool handle may have come to mean something else.
+extern constinit std::atomic<std::uint64_t> route_epoch;
+inline void invalidate_routes() { route_epoch.fetch_add(1); }
+
+// Null, CU_STREAM_LEGACY and CU_STREAM_PER_THREAD: their meaning depends on the current context.
+inline bool is_default_stream(CUstream stream) {
+  return reinterpret_cast<std::uintptr_t>(stream) <= 2;
+}
+
+CUresult find_context(CUcontext handle, std::shared_ptr<Context>* context);
+CUresult find_current_context(std::shared_ptr<Context>* context);
+// Holds a reference to the device's primary context from then on, for memory or access that the
+// program asks of a device that it may have no context on.
+CUresult find_primary_context(int device, std::shared_ptr<Context>* context);
+CUresult find_stream(CUstream handle, Stream* stream);
+
+// These three only look; they know just what the calls above have seen.
+std::optional<Stream> known_stream(CUstream handle);
+std::shared_ptr<Context> known_context(CUcontext handle);
+std::shared_ptr<Context> known_primary_context(int device);
+
+void forget_stream(CUstream handle);
+
+// Runs `end`, a driver call that says whether it ended the context, while nothing of ours uses it.
+void while_ending(Context& context, const std::function<bool()>& end);
+
+}  // namespace poolshim::route

@@ -1,0 +1,69 @@
+// The program's synchronisations prove frees complete, and are when pools shrink.
+#include "route/deferred_frees.hpp"
+#include "route/hooks.hpp"
+#include "route/pressure.hpp"
+#include "route/streams.hpp"
+
+namespace poolshim::route {
+namespace {
+
+void report(const std::vector<Checkpoint>& checkpoints) {
+  for (const Checkpoint& each : checkpoints) each.pool->reached(*each.lane, each.ticket);
+}
+
+// Tickets are drawn first: a free that another thread makes during the wait is not covered by it.
+CUresult stream_synchronize(CUstream handle) {
+  if (!has_stream_pools()) return below.stream_synchronize(handle);
+  std::vector<Checkpoint> checkpoints;
+  if (const std::optional<Stream> stream = known_stream(handle)) {
+    const auto pools = stream_pools();
+    for (const auto& pool : *pools) {
+      if (std::shared_ptr<Lane> lane = pool->find_lane(stream->id)) {
+        const Ticket ticket = lane->draw_ticket();
+        checkpoints.push_back({pool, std::move(lane), ticket});
+      }
+    }
+  }
+  if (const CUresult result = below.stream_synchronize(handle)) return result;
+  report(checkpoints);
+  release_excess(nullptr);
+  return CUDA_SUCCESS;
+}
+
+CUresult event_synchronize(CUevent event) {
+  const CUresult result = below.event_synchronize(event);
+  if (result == CUDA_SUCCESS && has_stream_pools()) release_excess(nullptr);
+  return result;
+}
+
+template <class Wait>
+CUresult synchronise_context(CUcontext handle, Wait wait) {
+  if (!has_stream_pools() && !deferred::any()) return wait();
+  if (handle == nullptr) below.ctx_get_current(&handle);
+  const std::shared_ptr<Context> context = known_context(handle);
+  std::vector<Checkpoint> checkpoints;
+  if (context != nullptr) {
+    const auto pools = stream_pools();
+    for (const auto& pool : *pools) pool->add_checkpoints(*context, checkpoints);
+  }
+  if (const CUresult result = wait()) return result;
+  report(checkpoints);
+  if (context != nullptr) deferred::release_in(*context);
+  release_excess(context.get());
+  return CUDA_SUCCESS;
+}
+
+}  // namespace
+
+void hook_synchronisation(Driver& table) {
+  wrap(table.stream_synchronize, stream_synchronize);
+  wrap(table.event_synchronize, event_synchronize);
+  wrap(table.ctx_synchronize, [] { return synchronise_context(nullptr, below.ctx_synchronize); });
+#if CUDA_VERSION >= 13000
+  wrap(table.ctx_synchronize_v2, [](CUcontext context) {
+    return synchronise_context(context, [&] { return below.ctx_synchronize_v2(context); });
+  });
+#endif
+}
+
+}  // namespace poolshim::route

@@ -1,0 +1,82 @@
+#include "route/whole_blocks.hpp"
+
+#include <map>
+
+#include "pool/immortal.hpp"
+#include "route/hooks.hpp"
+#include "route/pressure.hpp"
+
+namespace poolshim::route::whole {
+namespace {
+
+struct Ledger {
+  struct Entry {
+    std::size_t bytes;
+    std::shared_ptr<MemoryPool> pool;
+    std::shared_ptr<Context> home;
+  };
+  std::mutex mutex;
+  std::map<Address, Entry> entries;
+};
+
+}  // namespace
+
+CUresult allocate(const std::shared_ptr<MemoryPool>& pool, const Stream& stream, std::size_t bytes,
+                  Address* address) {
+  if (bytes > pool->settings().room()) return CUDA_ERROR_OUT_OF_MEMORY;
+  std::shared_ptr<Context> home;
+  if (const CUresult result = pool->home_for(stream.context, &home)) return result;
+  if (const CUresult result = with_room(home->device, bytes, nullptr, [&] {
+        return call_in(*home, [&] { return below.mem_alloc(address, bytes); });
+      })) {
+    return result;
+  }
+  pool->count_whole(bytes);
+  auto& ledger = immortal<Ledger>();
+  const std::lock_guard lock(ledger.mutex);
+  ledger.entries[*address] = {bytes, pool, std::move(home)};
+  return CUDA_SUCCESS;
+}
+
+CUresult free(Address address) {
+  if (options().async != AsyncChoice::sync) return below.mem_free(address);
+  // Out of the ledger first: once it is freed, another thread may be given the address.
+  auto& ledger = immortal<Ledger>();
+  std::unique_lock lock(ledger.mutex);
+  auto entry = ledger.entries.extract(address);
+  lock.unlock();
+  const CUresult result = below.mem_free(address);
+  if (entry.empty()) return result;
+  if (result == CUDA_SUCCESS) {
+    entry.mapped().pool->discount_whole(entry.mapped().bytes);
+  } else {
+    lock.lock();
+    ledger.entries.insert(std::move(entry));
+  }
+  return result;
+}
+
+CUmemoryPool pool_of(Address address) {
+  if (options().async != AsyncChoice::sync) return nullptr;
+  auto& ledger = immortal<Ledger>();
+  const std::lock_guard lock(ledger.mutex);
+  auto entry = ledger.entries.upper_bound(address);
+  if (entry == ledger.entries.begin()) return nullptr;
+  --entry;
+  return address - entry->first < entry->second.bytes ? entry->second.pool->handle() : nullptr;
+}
+
+std::vector<Address> forget(const Context& context) {
+  auto& ledger = immortal<Ledger>();
+  const std::lock_guard lock(ledger.mutex);
+  std::vector<Address> lost;
+  for (const auto& [address, entry] : ledger.entries) {
+    if (entry.home.get() != &context) continue;
+    entry.pool->discount_whole(entry.bytes);
+    lost.push_back(address);
+  }
+  for (const Address address : lost) ledger.entries.erase(address);
+  return lost;
+}
+
+}  // namespace poolshim::route::whole

@@ -1,0 +1,23 @@
+// POOLSHIM_ASYNC=sync: each async allocation is a cuMemAlloc of its own, so legacy IPC can export
+// it. This only keeps the pool's books. Thread-safe.
+#pragma once
+
+#include <vector>
+
+#include "route/memory_pool.hpp"
+
+namespace poolshim::route::whole {
+
+CUresult allocate(const std::shared_ptr<MemoryPool>& pool, const Stream& stream, std::size_t bytes,
+                  Address* address);
+
+// Frees any cuMemAlloc memory.
+CUresult free(Address address);
+
+// The pool that the allocation at or around `address` came from, if any.
+CUmemoryPool pool_of(Address address);
+
+// Returns the live blocks that died with the context.
+std::vector<Address> forget(const Context& context);
+
+}  // namespace poolshim::route::whole
