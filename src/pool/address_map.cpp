@@ -1,7 +1,9 @@
 #include "pool/address_map.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <mutex>
+#include <utility>
 
 namespace poolshim {
 namespace {
@@ -29,31 +31,51 @@ void AddressMap::cover(Address address, std::size_t size) {
 
 void AddressMap::insert(Block* block) {
   Leaf& leaf = *leaf_of(block->address);
-  const std::size_t page = page_of(block->address);
+  const std::size_t index = page_of(block->address);
   const std::lock_guard lock(leaf.lock);
-  block->next_in_page.store(leaf.pages[page].load(std::memory_order_relaxed),
-                            std::memory_order_release);
-  leaf.pages[page].store(block, std::memory_order_release);
-  leaf.occupied[page / 64] |= std::uint64_t{1} << (page % 64);
+  const Page page = leaf.pages[index].load(std::memory_order_relaxed);
+  if (page == 0) {
+    leaf.pages[index].store(reinterpret_cast<Page>(block), std::memory_order_release);
+    leaf.occupied[index / 64] |= std::uint64_t{1} << (index % 64);
+    return;
+  }
+  Crowd* crowd = crowd_of(page);
+  const auto admit = [&](Block* each) {
+    crowd->blocks[place_of(each->address)].store(each, std::memory_order_release);
+    ++crowd->count;
+  };
+  if (crowd == nullptr) {
+    crowd = leaf.spare_crowds != nullptr
+                ? std::exchange(leaf.spare_crowds, leaf.spare_crowds->next_spare)
+                : new Crowd();
+    admit(reinterpret_cast<Block*>(page));
+    leaf.pages[index].store(reinterpret_cast<Page>(crowd) + 1, std::memory_order_release);
+  }
+  admit(block);
 }
 
 void AddressMap::erase(Block* block) {
   Leaf& leaf = *leaf_of(block->address);
-  const std::size_t page = page_of(block->address);
+  const std::size_t index = page_of(block->address);
   const std::lock_guard lock(leaf.lock);
-  std::atomic<Block*>* link = &leaf.pages[page];
-  while (link->load(std::memory_order_relaxed) != block) {
-    link = &link->load(std::memory_order_relaxed)->next_in_page;
+  if (Crowd* crowd = crowd_of(leaf.pages[index].load(std::memory_order_relaxed))) {
+    crowd->blocks[place_of(block->address)].store(nullptr, std::memory_order_relaxed);
+    if (--crowd->count > 0) return;
+    crowd->next_spare = std::exchange(leaf.spare_crowds, crowd);
   }
-  link->store(block->next_in_page.load(std::memory_order_relaxed), std::memory_order_release);
-  if (leaf.pages[page].load(std::memory_order_relaxed) == nullptr) {
-    leaf.occupied[page / 64] &= ~(std::uint64_t{1} << (page % 64));
-  }
+  leaf.pages[index].store(0, std::memory_order_relaxed);
+  leaf.occupied[index / 64] &= ~(std::uint64_t{1} << (index % 64));
 }
 
-Block* AddressMap::claim_locked(Leaf& leaf, Address address) {
-  const std::lock_guard lock(leaf.lock);
-  return claim_in(leaf, address);
+Block* AddressMap::last_in(Page page, Address address) {
+  const auto fits = [&](const Block* block) { return block && block->address <= address; };
+  const Crowd* const crowd = crowd_of(page);
+  if (crowd == nullptr) {
+    auto* const block = reinterpret_cast<Block*>(page);
+    return fits(block) ? block : nullptr;
+  }
+  const auto last = std::find_if(crowd->blocks.rbegin(), crowd->blocks.rend(), fits);
+  return last != crowd->blocks.rend() ? last->load() : nullptr;
 }
 
 Block* AddressMap::last_at_or_before(const Leaf& leaf, Address address) {
@@ -62,14 +84,8 @@ Block* AddressMap::last_at_or_before(const Leaf& leaf, Address address) {
   for (std::size_t word = page / 64 + 1; word-- > 0; mask = ~std::uint64_t{0}) {
     for (std::uint64_t pages = leaf.occupied[word] & mask; pages != 0;
          pages ^= std::bit_floor(pages)) {
-      Block* last = nullptr;
-      for (Block* block = leaf.pages[word * 64 + std::bit_width(pages) - 1]; block != nullptr;
-           block = block->next_in_page) {
-        if (block->address <= address && (last == nullptr || block->address > last->address)) {
-          last = block;
-        }
-      }
-      if (last != nullptr) return last;
+      const Page entry = leaf.pages[word * 64 + std::bit_width(pages) - 1];
+      if (Block* last = last_in(entry, address)) return last;
     }
   }
   return nullptr;

@@ -1,7 +1,7 @@
 // Finds a block by address, across all pools. Thread-safe; its locks are taken last of all.
 //
-// It lists the blocks that are handed out or cached, in one short chain for each 16 KiB page, so a
-// lookup costs the same however many blocks there are. The free of a live block takes no lock.
+// It lists the blocks that are handed out or cached, in a radix tree of 16 KiB pages, so a lookup
+// costs the same however many blocks there are. The free of a live block takes no lock.
 #pragma once
 
 #include <array>
@@ -26,7 +26,7 @@ class AddressMap {
  public:
   static constexpr Address address_limit = Address{1} << 50;
 
-  // Readies the map for blocks in this range, so that `insert` cannot fail.
+  // Readies the map for blocks in this range.
   void cover(Address address, std::size_t size);
 
   void insert(Block* block);
@@ -36,8 +36,10 @@ class AddressMap {
   Block* claim(Address address) {
     Leaf* const leaf = leaf_of(address);
     if (leaf == nullptr) return nullptr;
-    Block* const block = claim_in(*leaf, address);
-    return block != nullptr ? block : claim_locked(*leaf, address);
+    Block* const block = candidate(*leaf, address);
+    const bool claimed = block != nullptr && address % block_alignment == 0 &&
+                         block->live.compare_exchange_strong(address, 0, std::memory_order_acquire);
+    return claimed ? block : nullptr;
   }
 
   // The live block whose requested bytes hold `address`, in the range that starts at `floor`.
@@ -48,12 +50,23 @@ class AddressMap {
   static constexpr unsigned fan_bits = 12;
   static constexpr std::size_t fan = std::size_t{1} << fan_bits;
   static constexpr unsigned leaf_bits = page_bits + fan_bits;
-  static constexpr std::size_t longest_chain = (std::size_t{1} << page_bits) / block_alignment;
+  static constexpr std::size_t places = (std::size_t{1} << page_bits) / block_alignment;
+
+  // The blocks of a page where more than one starts. Recycled within its leaf, and never freed.
+  struct Crowd {
+    std::array<std::atomic<Block*>, places> blocks{};
+    std::size_t count = 0;
+    Crowd* next_spare = nullptr;
+  };
+
+  // 0, a Block*, or a Crowd* plus 1.
+  using Page = std::uintptr_t;
 
   struct Leaf {
-    std::array<std::atomic<Block*>, fan> pages{};
+    std::array<std::atomic<Page>, fan> pages{};
+    SpinLock lock;  // Guards all changes, and the two members below.
     std::array<std::uint64_t, fan / 64> occupied{};
-    SpinLock lock;  // Guards changes to the chains, and `occupied`.
+    Crowd* spare_crowds = nullptr;
   };
   using Branch = std::array<std::atomic<Leaf*>, fan>;
 
@@ -66,22 +79,21 @@ class AddressMap {
     return (*branch)[(address >> leaf_bits) % fan].load(std::memory_order_acquire);
   }
 
-  // Without the leaf's lock the walk may stray into another chain and miss, but it cannot claim a
-  // wrong block.
-  static Block* claim_in(Leaf& leaf, Address address) {
-    Block* block = leaf.pages[page_of(address)].load(std::memory_order_acquire);
-    for (std::size_t i = 0; block != nullptr && i < longest_chain; ++i) {
-      Address expected = address;
-      if (block->live.load(std::memory_order_relaxed) == address &&
-          block->live.compare_exchange_strong(expected, 0, std::memory_order_acquire)) {
-        return block;
-      }
-      block = block->next_in_page.load(std::memory_order_acquire);
-    }
-    return nullptr;
+  static std::size_t place_of(Address address) { return address / block_alignment % places; }
+  static Crowd* crowd_of(Page page) {
+    return page % 2 == 1 ? reinterpret_cast<Crowd*>(page - 1) : nullptr;
   }
 
-  static Block* claim_locked(Leaf& leaf, Address address);
+  // A live block's page only changes from the block to a crowd that holds it, so no lock is needed.
+  // For any other address a stale record may be found, but cannot be claimed.
+  static Block* candidate(const Leaf& leaf, Address address) {
+    const Page page = leaf.pages[page_of(address)].load(std::memory_order_acquire);
+    const Crowd* const crowd = crowd_of(page);
+    return crowd != nullptr ? crowd->blocks[place_of(address)].load(std::memory_order_acquire)
+                            : reinterpret_cast<Block*>(page);
+  }
+
+  static Block* last_in(Page page, Address address);
   static Block* last_at_or_before(const Leaf& leaf, Address address);
 
   std::array<std::atomic<Branch*>, fan> root_{};

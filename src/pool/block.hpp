@@ -50,7 +50,6 @@ struct Dependency {
 struct Block {
   // The address while the program holds the block, else 0. Whoever swaps it to 0 owns the block.
   std::atomic<Address> live{0};
-  std::atomic<Block*> next_in_page{nullptr};
   std::atomic<std::size_t> requested{0};
   std::atomic<std::uint64_t> buffer_id{0};  // Drawn at the first query.
   Address address = 0;

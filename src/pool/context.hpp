@@ -93,6 +93,9 @@ struct Stream {
   std::uint64_t id = 0;  // Never repeats.
   CUstream handle = nullptr;
   std::shared_ptr<Context> context;
+  // Whatever is enqueued on it first waits for the legacy stream. Synchronising or querying it does
+  // not, so that alone says nothing of a free that enqueued nothing.
+  bool blocking = true;
 };
 
 inline CUresult create_event(const Context& context, CUevent* event) {

@@ -17,15 +17,20 @@ std::shared_ptr<Lane> StreamPool::lane_for(const Stream& stream) {
   }
   drop_finished_lanes();
 
+  auto lane = std::make_shared<Lane>(stream, may_cache(stream) ? StreamCache::capacity : 0);
+  if (!finished_) lanes_.emplace(stream.id, lane);
+  return lane;
+}
+
+bool StreamPool::may_cache(const Stream& stream) const {
+  // A free on the legacy stream orders the blocking streams among themselves, and programs rely on
+  // it. Only the event does that.
+  if (stream.handle == CU_STREAM_LEGACY) return false;
   // Nothing can be recorded on a thread's stream when the thread exits, so its cache is stranded
   // until the context is synchronised. A program that keeps doing that gets no more caches.
   constexpr std::ptrdiff_t most_stranded = 4;
-  const bool uncached =
-      stream.handle == CU_STREAM_PER_THREAD &&
-      std::ranges::count_if(closed_lanes_, &Lane::has_unfenced_work) >= most_stranded;
-  auto lane = std::make_shared<Lane>(stream, uncached ? 0 : StreamCache::capacity);
-  if (!finished_) lanes_.emplace(stream.id, lane);
-  return lane;
+  return stream.handle != CU_STREAM_PER_THREAD ||
+         std::ranges::count_if(closed_lanes_, &Lane::has_unfenced_work) < most_stranded;
 }
 
 std::shared_ptr<Lane> StreamPool::find_lane(std::uint64_t stream_id) {
@@ -83,9 +88,11 @@ void StreamPool::poll_lanes() {
 
 namespace {
 
-// A per-thread stream's handle means another stream on this thread.
-bool can_query(const Lane& lane) {
-  return !lane.closed && lane.stream().handle != CU_STREAM_PER_THREAD;
+// A handle that any thread can query to learn that all the lane's frees are complete, or null. The
+// legacy stream answers for all blocking streams, the per-thread ones among them.
+CUstream witness_of(const Lane& lane) {
+  if (lane.closed) return nullptr;
+  return lane.stream().blocking ? CU_STREAM_LEGACY : lane.stream().handle;
 }
 
 }  // namespace
@@ -94,11 +101,12 @@ void StreamPool::poll_streams() {
   const Lock lock(mutex_);
   for (const auto& entry : lanes_) {
     Lane& lane = *entry.second;
-    if (!can_query(lane) || !lane.has_unfenced_work()) continue;
+    CUstream witness = witness_of(lane);
+    if (witness == nullptr || !lane.has_unfenced_work()) continue;
     const Stream& stream = lane.stream();
     const ContextUse use(*stream.context);
     const Ticket ticket = lane.draw_ticket();
-    if (use && call_in(*stream.context, [&] { return below.stream_query(stream.handle); }) == 0) {
+    if (use && call_in(*stream.context, [&] { return below.stream_query(witness); }) == 0) {
       lane.complete(ticket);
       collect_completed(lane);
     }
@@ -110,7 +118,7 @@ bool StreamPool::all_streams(const Context& context, const std::function<bool(CU
   return std::ranges::all_of(lanes_, [&](const auto& entry) {
     const Lane& lane = *entry.second;
     if (lane.stream().context.get() != &context) return true;
-    return can_query(lane) ? test(lane.stream().handle) : lane.newest_fence() == nullptr;
+    return lane.closed ? lane.newest_fence() == nullptr : test(witness_of(lane));
   });
 }
 
@@ -118,7 +126,7 @@ bool StreamPool::expects_progress() {
   const Lock lock(mutex_);
   return std::ranges::any_of(lanes_, [](const auto& entry) {
     Lane& lane = *entry.second;
-    return lane.pending.bytes() > 0 || (can_query(lane) && lane.cached_bytes() > 0);
+    return lane.pending.bytes() > 0 || (!lane.closed && lane.cached_bytes() > 0);
   });
 }
 

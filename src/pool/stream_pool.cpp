@@ -239,6 +239,19 @@ CUresult StreamPool::flush(Lane& lane) {
   return CUDA_SUCCESS;
 }
 
+std::optional<Ticket> StreamPool::fence_frees(Lane& lane) {
+  Lock lock(mutex_);
+  if (lane.has_unfenced_work()) {
+    lock.unlock();
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    below.stream_is_capturing(lane.stream().handle, &status);
+    if (status == CU_STREAM_CAPTURE_STATUS_NONE) flush(lane);
+    lock.lock();
+  }
+  const Fence* const fence = lane.newest_fence();
+  return fence != nullptr ? std::optional(fence->ticket) : std::nullopt;
+}
+
 // The block may have been handed out while an earlier owner's work was still queued on the same
 // stream. The program cannot know, so it has not waited for that.
 void StreamPool::free_now(Block* block) {

@@ -99,6 +99,9 @@ class StreamPool : public std::enable_shared_from_this<StreamPool> {
 
   // Puts the lane's cached blocks behind a fence, so that they can be polled.
   CUresult flush(Lane& lane);
+  // Flushes if need be. Returns the last ticket whose fence is in the stream, if it is not
+  // complete.
+  std::optional<Ticket> fence_frees(Lane& lane);
 
   // ---- Without a stream.
 
@@ -121,8 +124,7 @@ class StreamPool : public std::enable_shared_from_this<StreamPool> {
   void poll();
   // Also finds cached blocks of streams that have nothing to do. No capture may be open or begin.
   void poll_streams();
-  // Whether `test` holds for each stream of the context that this thread can name, and the others
-  // have no free outstanding.
+  // Whether `test` holds for the context's open streams, and the others have no free outstanding.
   bool all_streams(const Context& context, const std::function<bool(CUstream)>& test);
   // Whether polling may yet find more.
   bool expects_progress();
@@ -183,6 +185,7 @@ class StreamPool : public std::enable_shared_from_this<StreamPool> {
   void fence_cache(Lane& lane, Fence* fence);
   void adopt_fence(Lane& lane, Fence* fence);
   void clear_dependencies(Block* block, Lane& lane);
+  [[nodiscard]] bool may_cache(const Stream& stream) const;
   void collect_completed(Lane& lane);
   void poll_lanes();
   void drop_finished_lanes();

@@ -87,13 +87,13 @@ CUresult clone(CUgraph* copy, CUgraph graph) {
 }
 
 CUresult destroy_node(CUgraphNode node) {
-  if (graph::in_use() && graph::shares_graph_with_memory(node)) return CUDA_ERROR_INVALID_VALUE;
+  if (graph::in_use() && graph::shares_graph_with_memory(node)) return CUDA_ERROR_NOT_SUPPORTED;
   return below.graph_destroy_node(node);
 }
 
 template <auto Slot, class... Rest>
 CUresult remove_dependencies(CUgraph graph, Rest... rest) {
-  return has_our_nodes(graph) ? CUDA_ERROR_INVALID_VALUE : (below.*Slot)(graph, rest...);
+  return has_our_nodes(graph) ? CUDA_ERROR_NOT_SUPPORTED : (below.*Slot)(graph, rest...);
 }
 
 }  // namespace

@@ -166,7 +166,10 @@ CUresult find_stream(CUstream handle, Stream* stream) {
   if (result != CUDA_SUCCESS) return result;
   std::shared_ptr<Context> context;
   if (const CUresult failure = find_context(context_handle, &context)) return failure;
-  *stream = enter({++streams_seen, handle, std::move(context)});
+  unsigned flags = CU_STREAM_DEFAULT;
+  if (!is_default_stream(handle)) below.stream_get_flags(handle, &flags);
+  *stream =
+      enter({++streams_seen, handle, std::move(context), (flags & CU_STREAM_NON_BLOCKING) == 0});
   return CUDA_SUCCESS;
 }
 

@@ -12,22 +12,35 @@ void report(const std::vector<Checkpoint>& checkpoints) {
 }
 
 // Tickets are drawn first: a free that another thread makes during the wait is not covered by it.
-CUresult stream_synchronize(CUstream handle) {
-  if (!has_stream_pools()) return below.stream_synchronize(handle);
+template <auto Slot>
+CUresult wait_or_query(CUstream handle) {
   std::vector<Checkpoint> checkpoints;
   if (const std::optional<Stream> stream = known_stream(handle)) {
     const auto pools = stream_pools();
     for (const auto& pool : *pools) {
-      if (std::shared_ptr<Lane> lane = pool->find_lane(stream->id)) {
-        const Ticket ticket = lane->draw_ticket();
-        checkpoints.push_back({pool, std::move(lane), ticket});
-      }
+      std::shared_ptr<Lane> lane = pool->find_lane(stream->id);
+      if (lane == nullptr) continue;
+      // The driver's free would have put the stream behind the legacy stream's work.
+      const std::optional<Ticket> ticket =
+          stream->blocking ? pool->fence_frees(*lane) : lane->draw_ticket();
+      if (ticket) checkpoints.push_back({pool, std::move(lane), *ticket});
     }
   }
-  if (const CUresult result = below.stream_synchronize(handle)) return result;
-  report(checkpoints);
-  release_excess(nullptr);
-  return CUDA_SUCCESS;
+  const CUresult result = (below.*Slot)(handle);
+  if (result == CUDA_SUCCESS) report(checkpoints);
+  return result;
+}
+
+CUresult stream_synchronize(CUstream handle) {
+  if (!has_stream_pools()) return below.stream_synchronize(handle);
+  const CUresult result = wait_or_query<&Driver::stream_synchronize>(handle);
+  if (result == CUDA_SUCCESS) release_excess(nullptr);
+  return result;
+}
+
+CUresult stream_query(CUstream handle) {
+  return has_stream_pools() ? wait_or_query<&Driver::stream_query>(handle)
+                            : below.stream_query(handle);
 }
 
 CUresult event_synchronize(CUevent event) {
@@ -57,6 +70,7 @@ CUresult synchronise_context(CUcontext handle, Wait wait) {
 
 void hook_synchronisation(Driver& table) {
   wrap(table.stream_synchronize, stream_synchronize);
+  wrap(table.stream_query, stream_query);
   wrap(table.event_synchronize, event_synchronize);
   wrap(table.ctx_synchronize, [] { return synchronise_context(nullptr, below.ctx_synchronize); });
 #if CUDA_VERSION >= 13000

@@ -32,6 +32,14 @@ set(sync_excluded
   Identity.BlockHasNoContext Lifetime.BlockOutlivesItsContext Reset.Block*)
 
 foreach(configuration bare maxwell vgpu fast sync)
+  if(NOT configuration STREQUAL "bare")
+    # The shim allows what a capture in global mode forbids on other streams.
+    list(APPEND ${configuration}_excluded Capture.*OnAnotherStreamNeedsRelaxedMode)
+  endif()
+  if(NOT configuration MATCHES "maxwell|vgpu")
+    # The driver refuses this update of its own memory nodes; the shim's nodes allow it.
+    list(APPEND ${configuration}_excluded Graph.UpdatedExecutableKeepsTheNewGraphsBlock)
+  endif()
   list(JOIN ${configuration}_excluded ":" excluded)
   set(command $<TARGET_FILE:contract_tests> --gtest_filter=-${excluded})
   set(option ${${configuration}_option})

@@ -194,17 +194,28 @@ TEST_F(BadInput, NullPoolIsInvalid) {
   EXPECT_EQ(cuMemPoolDestroy(nullptr), invalid_value);
 }
 
-TEST_F(BadInput, NullArgumentIsInvalid) {
+TEST_F(BadInput, NullPropertiesAreInvalid) {
   CUmemoryPool found = nullptr;
   EXPECT_EQ(cuMemPoolCreate(&found, nullptr), invalid_value);
+}
+
+TEST_F(BadInput, NullAttributeValueIsInvalid) {
   EXPECT_EQ(cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, nullptr), invalid_value);
+}
+
 #if CUDA_VERSION >= 13000
+TEST_F(BadInput, NullPoolCannotBeMadeCurrent) {
   CUmemLocation location = device_location();
   EXPECT_EQ(cuMemSetMemPool(&location, CU_MEM_ALLOCATION_TYPE_PINNED, nullptr), invalid_value);
+}
+
+TEST_F(BadInput, NullLocationOrResultIsInvalid) {
+  CUmemoryPool found = nullptr;
+  CUmemLocation location = device_location();
   EXPECT_EQ(cuMemGetMemPool(nullptr, &location, CU_MEM_ALLOCATION_TYPE_PINNED), invalid_value);
   EXPECT_EQ(cuMemGetMemPool(&found, nullptr, CU_MEM_ALLOCATION_TYPE_PINNED), invalid_value);
-#endif
 }
+#endif
 
 }  // namespace
 }  // namespace contract

@@ -361,6 +361,15 @@ TEST_F(Graph, UpdatedExecutableKeepsTheNewGraphsBlock) {
   EXPECT_OK(cuMemFreeAsync(result_block, stream));
 }
 
+TEST_F(Graph, UpdateFromTheExecutablesOwnGraphKeepsItsBlock) {
+  CUgraph graph = capture_scratch(1);
+  CUgraphExec executable = instantiate(graph);
+  CUgraphExecUpdateResultInfo update{};
+  EXPECT_OK(cuGraphExecUpdate(executable, graph, &update)) << update.result;
+  destroy_templates();
+  EXPECT_TRUE(launch_outputs(executable, 1));
+}
+
 TEST_F(Graph, CloneIsRefused) {
   CUgraph clone = nullptr;
   EXPECT_EQ(cuGraphClone(&clone, capture_scratch(1)), CUDA_ERROR_NOT_SUPPORTED);

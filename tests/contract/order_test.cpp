@@ -190,6 +190,17 @@ TEST_P(StreamOrder, FreeOnTheLegacyStreamOrdersTheBlockingStreams) {
   EXPECT_TRUE(survives(*gate, shared));
 }
 
+TEST_P(StreamOrder, FreeOnABlockingStreamPutsItBehindTheLegacyStream) {
+  CUstream blocking = new_stream(CU_STREAM_DEFAULT);
+  const CUdeviceptr block = allocate(bytes, blocking);
+  EXPECT_OK(cuStreamSynchronize(blocking));
+  const auto gate = hold(CU_STREAM_LEGACY);
+  fill(block, bytes, stale, CU_STREAM_LEGACY);
+  EXPECT_OK(cuMemFreeAsync(block, blocking));
+  EXPECT_FALSE(let_run(blocking));
+  EXPECT_TRUE(survives(*gate, fresh_block(stream)));
+}
+
 TEST_P(StreamOrder, PerThreadStreamsOfTwoThreadsShareNoPendingBlock) {
   const auto gate = free_behind_gate(CU_STREAM_PER_THREAD);
   CUdeviceptr block = 0;

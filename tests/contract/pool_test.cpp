@@ -263,7 +263,7 @@ TEST_F(Retention, TrimToZeroReleasesEverything) {
 
 TEST_F(Retention, TrimKeepsAtLeastWhatItIsAskedTo) {
   const std::uint64_t kept = reserved(pool);
-  EXPECT_OK(cuMemPoolTrimTo(pool, SIZE_MAX));
+  EXPECT_OK(cuMemPoolTrimTo(pool, 2 * kept));
   EXPECT_EQ(reserved(pool), kept);
   EXPECT_OK(cuMemPoolTrimTo(pool, piece + mib));
   EXPECT_GE(reserved(pool), piece + mib);
