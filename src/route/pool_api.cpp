@@ -135,6 +135,7 @@ CUresult mem_pool_get_attribute(CUmemoryPool handle, CUmemPool_attribute attribu
 }
 
 CUresult mem_pool_set_attribute(CUmemoryPool handle, CUmemPool_attribute attribute, void* value) {
+  if (value == nullptr) return CUDA_ERROR_INVALID_VALUE;
   const std::shared_ptr<MemoryPool> pool = find_pool(handle);
   if (pool != nullptr && !pool->has_driver_handle()) return pool->set_attribute(attribute, value);
   const CUresult result = below.mem_pool_set_attribute(handle, attribute, value);

@@ -10,6 +10,12 @@ add_executable(contract_tests
   block_test.cpp pool_test.cpp order_test.cpp lifetime_test.cpp graph_test.cpp bad_input_test.cpp)
 target_link_libraries(contract_tests PRIVATE contract_fixture GTest::gtest_main)
 
+# What the shim promises and driver 580 does not do. Its statistics miss a cuMemFree, it does not
+# merge blocks pending on two streams, and the last two have crashed it.
+set(bare_excluded
+  MixedPair.SynchronousFreeReturnsBlockToItsPool FullPool.BlockMadeOfTwoPendingOnesWaitsForBothFrees
+  BadInput.NullAttributeValueIsInvalid Pressure.DestroyedPoolGivesItsMemoryBack*)
+
 # Each configuration has its option, and the tests of what it does differently by design.
 set(maxwell_option POOLSHIM_EMULATE=maxwell)
 

@@ -104,7 +104,6 @@ TEST_F(MixedPair, SynchronousFreeReturnsBlockToItsPool) {
     const CUdeviceptr block = allocate(bytes, pool, stream);
     EXPECT_OK(cuStreamSynchronize(stream));
     EXPECT_OK(cuMemFree(block));
-    EXPECT_OK(cuCtxSynchronize());  // The driver's statistics do not see the free before.
     EXPECT_EQ(used(pool), 0U) << bytes << " bytes";
   }
 }
