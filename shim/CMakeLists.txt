@@ -9,6 +9,9 @@ add_library(poolshim_shim SHARED
 target_link_libraries(poolshim_shim PRIVATE poolshim_log poolshim_stack)
 set_source_files_properties(asan_defaults.cpp dlsym_filter.cpp PROPERTIES
   COMPILE_OPTIONS -fno-sanitize=all)
+# A forced unwind has no exception object, so the handler in forward.hpp binds a null reference.
+set_source_files_properties(exports.cpp proc_address.cpp PROPERTIES
+  COMPILE_OPTIONS -fno-sanitize=null)
 
 set(version_script ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(poolshim_shim PROPERTIES

@@ -15,6 +15,7 @@ poolshim_add_test(NAME binding.routes.vgpu COMMAND binding_routes SIM SHIM
 
 add_executable(binding_start start_test.cpp)
 target_link_libraries(binding_start PRIVATE poolshim_binding_test)
+add_dependencies(binding_start poolshim_sim poolshim_sim_11_0)
 poolshim_add_test(NAME binding.start COMMAND binding_start SIM SHIM)
 
 add_library(scripted_driver SHARED scripted_driver.cpp)

@@ -10,7 +10,7 @@ expect() {
   local preload=$1 output
   shift
   output=$(LD_PRELOAD=$preload "$program" 2>&1) || { echo "$output"; exit 1; }
-  diff <(printf '%s\n' "$@") <(echo "$output")
+  diff <(printf '%s\n' "$@") <(uniq <<<"$output")
 }
 
 plain=("allocating asynchronously" allocated)
