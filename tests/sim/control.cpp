@@ -204,3 +204,8 @@ void sim_wait_for_destructors() {
   const sim::Lock lock;
   while (sim::process().running_destructors > 0) sim::pause(20);
 }
+
+void sim_join_destructors(bool join) {
+  const sim::Lock lock;
+  sim::process().joins_destructors = join;
+}

@@ -2,6 +2,7 @@
 #include "graph.hpp"
 
 #include <algorithm>
+#include <thread>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -114,6 +115,10 @@ void add(CUgraphNode* node, CUgraph graph, const CUgraphNode* dependencies, std:
 UserObject::~UserObject() {
   objects.erase(handle);
   observe(launches);
+  if (process().joins_destructors) {
+    std::thread(destroy, data).join();
+    return;
+  }
   ++process().running_destructors;
   run_on_new_thread([function = destroy, argument = data] {
     function(argument);

@@ -92,6 +92,7 @@ struct Process {
   bool initialised = false;
   bool forked = false;
   int running_destructors = 0;
+  bool joins_destructors = false;
   int running_host_functions = 0;
   std::vector<std::string> violations;
 };

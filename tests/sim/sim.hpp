@@ -70,6 +70,7 @@ std::uint64_t sim_call_count(const char* call);
 SimUsage sim_usage(CUdevice device);
 bool sim_is_held_back(CUstream stream);
 void sim_wait_for_destructors();
+void sim_join_destructors(bool join);
 }
 
 namespace sim {
@@ -158,6 +159,10 @@ inline bool is_held_back(CUstream stream) { SIM_CALL(sim_is_held_back, stream); 
 
 // Returns when the destructors of all user objects with no reference left have returned.
 inline void wait_for_destructors() { SIM_CALL(sim_wait_for_destructors); }
+
+// Makes the call that drops a user object's last reference wait for its destructor, so that the
+// seed alone decides when it runs.
+inline void join_destructors(bool join = true) { SIM_CALL(sim_join_destructors, join); }
 
 #undef SIM_CALL
 

@@ -1,0 +1,15 @@
+# The harness, for any test that needs options of its own or reads the log.
+add_library(scenario_fixture STATIC scenario.cpp)
+target_link_libraries(scenario_fixture PUBLIC contract_fixture PRIVATE nlohmann_json::nlohmann_json)
+
+add_executable(scenario_tests
+  choice_test.cpp devices_test.cpp failure_test.cpp lifetime_test.cpp memory_test.cpp)
+target_link_libraries(scenario_tests PRIVATE scenario_fixture GTest::gtest_main)
+# The old driver lacks some of the calls that other tests make.
+target_link_options(scenario_tests PRIVATE LINKER:-z,lazy)
+add_dependencies(scenario_tests poolshim_sim poolshim_sim_11_0)
+
+poolshim_add_test(NAME scenarios COMMAND scenario_tests --gtest_filter=-OldDriver.*
+  SIM SHIM LABELS scenarios)
+poolshim_add_test(NAME scenarios.old_driver COMMAND scenario_tests --gtest_filter=OldDriver.*
+  SHIM ENV LD_LIBRARY_PATH=${POOLSHIM_SIM_DIR}-11.0 LABELS scenarios)

@@ -1,0 +1,110 @@
+// A seeded random program for the shim over the simulated driver.
+//
+// Usage: stress [--operations N] [--seed S] [--schedule turns|free]
+//
+// The simulator's checker finds early reuse. The program's own model finds overlapping blocks,
+// wrong statistics and results, waits for unrelated work, and leaks. A watchdog finds hangs.
+#include <sys/personality.h>
+#include <unistd.h>
+
+#include <charconv>
+#include <cstdlib>
+#include <filesystem>
+
+#include "rounds.hpp"
+#include "sim/sim.hpp"
+
+namespace stress {
+namespace {
+
+struct Options {
+  std::size_t operations = 200'000;
+  std::size_t seed = 1;
+  Schedule schedule = Schedule::turns;
+};
+
+bool parse_number(std::string_view text, std::size_t& number) {
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  return error == std::errc{} && end == text.end();
+}
+
+std::optional<Options> parse(std::span<char*> arguments) {
+  if (arguments.size() % 2 != 0) return std::nullopt;
+  Options options;
+  for (std::size_t i = 0; i < arguments.size(); i += 2) {
+    const std::string_view name = arguments[i];
+    const std::string_view value = arguments[i + 1];
+    if (name == "--schedule" && (value == "turns" || value == "free")) {
+      options.schedule = value == "turns" ? Schedule::turns : Schedule::free;
+    } else if (!(name == "--operations" && parse_number(value, options.operations)) &&
+               !(name == "--seed" && parse_number(value, options.seed))) {
+      return std::nullopt;
+    }
+  }
+  return options;
+}
+
+std::string own_path() { return std::filesystem::read_symlink("/proc/self/exe"); }
+
+// The pool's choices depend on addresses, and the simulator gets those from mmap.
+void restart_with_fixed_addresses(char** argv) {
+  const int persona = personality(0xffffffff);
+  if ((persona & ADDR_NO_RANDOMIZE) != 0) return;
+  if (personality(persona | ADDR_NO_RANDOMIZE) != -1) execv(own_path().c_str(), argv);
+  fmt::print(stderr, "stress: addresses stay random here, so a replay may take another course\n");
+}
+
+std::string replay_command(const Options& options) {
+  std::string command;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view variable = *entry;
+    for (const char* prefix : {"LD_PRELOAD=", "LD_LIBRARY_PATH=", "POOLSHIM_", "SIM_"}) {
+      if (variable.starts_with(prefix)) command += fmt::format("{} ", variable);
+    }
+  }
+  return command + fmt::format("{} --seed {} --operations {} --schedule {}", own_path(),
+                               options.seed, options.operations,
+                               options.schedule == Schedule::turns ? "turns" : "free");
+}
+
+// A run that never gets to the hard cases proves nothing.
+void summarise(const Options& options, const World& world) {
+  const Tally& tally = world.tally;
+  const std::size_t takeovers = sim::call_count("cuStreamWaitEvent") - tally.own_waits;
+  fmt::print(
+      "stress: seed {}, {} operations: {} allocations, {} refused ({} after polling in vain), {} "
+      "takeovers ({} behind a gate), {} injected failures returned, {} graph launches\n",
+      options.seed, options.operations, tally.allocations.load(), tally.refusals.load(),
+      tally.timeouts.load(), takeovers, tally.waits_checked.load(), tally.injected.load(),
+      tally.launches.load());
+  std::fflush(stdout);
+
+  constexpr std::size_t enough_for_every_case = 20'000;
+  if (options.operations < enough_for_every_case) return;
+  require(tally.allocations > tally.refusals && tally.refusals > 0 && takeovers > 0 &&
+              tally.injected > 0 && tally.launches > 0 &&
+              (tally.waits_checked > 0 || !world.in_turns()),
+          "coverage: the run missed one of the cases above, or most allocations were refused");
+}
+
+}  // namespace
+}  // namespace stress
+
+int main(int argc, char** argv) {
+  using namespace stress;
+  const std::optional<Options> options = parse({argv + 1, argv + argc});
+  if (!options) {
+    fmt::print(stderr, "Usage: stress [--operations N] [--seed S] [--schedule turns|free]\n");
+    return 2;
+  }
+  World world(options->schedule);
+  if (world.in_turns()) restart_with_fixed_addresses(argv);
+  set_replay_command(replay_command(*options));
+  setenv("SIM_SEED", std::to_string(options->seed).c_str(), 0);
+  setenv("SIM_DEVICES", "modern:512M", 0);
+  sim::join_destructors(world.in_turns());
+
+  const std::jthread watchdog = start_watchdog();
+  run_rounds(world, Random(options->seed), options->operations);
+  summarise(*options, world);
+}
