@@ -1,8 +1,38 @@
-find_package(benchmark QUIET)
+find_package(benchmark 1.7 QUIET)
 if(NOT benchmark_FOUND)
-  message(STATUS "Google Benchmark was not found, so poolshim_bench is not built")
+  message(STATUS "Google Benchmark 1.7 or later was not found, so poolshim_bench is not built")
   return()
 endif()
 
-add_executable(poolshim_bench main.cpp async.cpp)
-target_link_libraries(poolshim_bench PRIVATE benchmark::benchmark CUDA::cudart_static)
+add_library(bench_main OBJECT main.cpp)
+target_link_libraries(bench_main PUBLIC benchmark::benchmark CUDA::cudart_static)
+add_custom_target(poolshim_bench)
+
+# The peers have programs of their own, since RMM brings another version of CCCL than the toolkit's.
+function(add_bench_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE bench_main)
+  add_dependencies(poolshim_bench ${name})
+endfunction()
+
+add_bench_program(bench_runtime async.cpp copies.cpp synchronous.cpp)
+add_bench_program(bench_cccl cccl.cu)
+
+# RMM's own package files need CMake 4, so this goes by the layout of its wheels.
+find_path(POOLSHIM_RMM_DIR librmm/VERSION
+  DOC "The folder made by: pip install --target FOLDER 'librmm-cu13==26.10.*'")
+if(NOT POOLSHIM_RMM_DIR)
+  message(STATUS "POOLSHIM_RMM_DIR is not set, so the benchmarks run without RMM")
+  return()
+endif()
+
+add_bench_program(bench_rmm rmm.cpp)
+target_include_directories(bench_rmm SYSTEM BEFORE PRIVATE
+  ${POOLSHIM_RMM_DIR}/librmm/include
+  ${POOLSHIM_RMM_DIR}/librmm/include/rapids
+  ${POOLSHIM_RMM_DIR}/rapids_logger/include)
+# librmm.so cannot find its logger, so the program has to load it.
+target_link_options(bench_rmm PRIVATE LINKER:--no-as-needed)
+target_link_libraries(bench_rmm PRIVATE
+  ${POOLSHIM_RMM_DIR}/librmm/lib64/librmm.so
+  ${POOLSHIM_RMM_DIR}/rapids_logger/lib64/librapids_logger.so)

@@ -1,4 +1,4 @@
-// Stream-ordered allocation.
+// cudaMallocAsync and cudaFreeAsync.
 #include <benchmark/benchmark.h>
 #include <unistd.h>
 
@@ -7,17 +7,73 @@
 #include <random>
 #include <vector>
 
+#include "population.hpp"
 #include "runtime.hpp"
+#include "timing.hpp"
+#include "workloads.hpp"
 
 namespace bench {
 namespace {
 
-// The setting at which the driver's pool is fastest.
-void keep_all_idle_memory() {
-  cudaMemPool_t pool = nullptr;
-  std::uint64_t threshold = UINT64_MAX;
-  check(cudaDeviceGetDefaultMemPool(&pool, 0));
-  check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &threshold));
+class DefaultPool {
+ public:
+  // The driver's pool is fastest when it keeps all idle memory.
+  explicit DefaultPool(std::uint64_t release_threshold = UINT64_MAX) {
+    check(cudaDeviceGetDefaultMemPool(&pool_, 0));
+    check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &release_threshold));
+  }
+
+  static void* allocate(std::size_t bytes, cudaStream_t stream) {
+    void* block = nullptr;
+    check(cudaMallocAsync(&block, bytes, stream));
+    return block;
+  }
+
+  static void free(void* block, std::size_t /*bytes*/, cudaStream_t stream) {
+    check(cudaFreeAsync(block, stream));
+  }
+
+  [[nodiscard]] std::uint64_t reserved_bytes() const {
+    std::uint64_t bytes = 0;
+    check(cudaMemPoolGetAttribute(pool_, cudaMemPoolAttrReservedMemCurrent, &bytes));
+    return bytes;
+  }
+
+  void release_idle_memory() const {
+    check(cudaDeviceSynchronize());
+    check(cudaMemPoolTrimTo(pool_, 0));
+  }
+
+ private:
+  cudaMemPool_t pool_ = nullptr;
+};
+
+void legacy_pair(benchmark::State& state) {
+  DefaultPool pool;
+  time_warm(state, [&] { allocate_and_free(pool, 4 * kib, nullptr); });
+}
+
+void synchronised_pair(benchmark::State& state) {
+  DefaultPool pool(0);
+  const Stream stream;
+  time_warm(state, [&] {
+    allocate_and_free(pool, 64 * mib, stream.get());
+    check(cudaStreamSynchronize(stream.get()));
+  });
+}
+
+double reserved_over_used(const DefaultPool& pool) {
+  Population<DefaultPool> population(1'000, 4 * mib);
+  for (int done = 0; done < 100'000; ++done) population.replace_one();
+  return static_cast<double>(pool.reserved_bytes()) / static_cast<double>(population.used_bytes());
+}
+
+// Apart from the timed replacements, of which a faster allocator makes more.
+void fragmentation(benchmark::State& state) {
+  const DefaultPool pool;
+  pool.release_idle_memory();
+  while (state.KeepRunning()) state.counters["reserved_over_used"] = reserved_over_used(pool);
+  pool.release_idle_memory();
 }
 
 double resident_bytes() {
@@ -27,39 +83,40 @@ double resident_bytes() {
   return resident_pages * static_cast<double>(sysconf(_SC_PAGESIZE));
 }
 
-void allocate_and_free(benchmark::State& state) {
-  const auto bytes = static_cast<std::size_t>(state.range(0));
-  keep_all_idle_memory();
-  const Stream stream;
-  stream.free(stream.allocate(bytes));
-  for ([[maybe_unused]] auto iteration : state) stream.free(stream.allocate(bytes));
-}
-BENCHMARK(allocate_and_free)->Arg(4096);
-
 // Replaces random live blocks, and counts the free and the allocation as an iteration each. The
-// host memory is right only in a fresh process, since an allocator keeps what it has once used:
-// hence the fixed number of iterations, with which this runs just once.
+// host memory is right only in a fresh process, since an allocator keeps what it has once used.
+template <std::size_t count>
 void live_blocks(benchmark::State& state) {
   constexpr std::size_t bytes = 512;
-  keep_all_idle_memory();
+  DefaultPool pool;
   const Stream stream;
-  stream.free(stream.allocate(bytes));
+  allocate_and_free(pool, bytes, stream.get());
 
-  std::vector<void*> blocks(static_cast<std::size_t>(state.range(0)));
+  std::vector<void*> blocks(count);
   const double before = resident_bytes();
-  for (void*& block : blocks) block = stream.allocate(bytes);
-  state.counters["host_bytes_per_block"] =
-      (resident_bytes() - before) / static_cast<double>(blocks.size());
+  for (void*& block : blocks) block = pool.allocate(bytes, stream.get());
+  state.counters["host_bytes_per_block"] = (resident_bytes() - before) / count;
 
-  std::minstd_rand random;  // Unseeded, for the same work in every run.
-  while (state.KeepRunningBatch(2)) {
-    void*& block = blocks[random() % blocks.size()];
-    stream.free(block);
-    block = stream.allocate(bytes);
+  std::minstd_rand random;
+  std::vector<std::size_t> order(static_cast<std::size_t>(state.max_iterations));
+  for (std::size_t& index : order) index = random() % count;
+
+  for (auto index = order.begin(); state.KeepRunningBatch(2); ++index) {
+    pool.free(blocks[*index], bytes, stream.get());
+    blocks[*index] = pool.allocate(bytes, stream.get());
   }
-  for (void* block : blocks) stream.free(block);
+  for (void* block : blocks) pool.free(block, bytes, stream.get());
 }
-BENCHMARK(live_blocks)->Arg(100'000)->Arg(1'000'000)->Iterations(200'000);
+
+[[maybe_unused]] const bool added = [] {
+  add_single("fragmentation", fragmentation);
+  add_repeated("synchronised_pair", synchronised_pair);
+  add_repeated("legacy_pair", legacy_pair);
+  add_workloads<DefaultPool>("");
+  add_single("live_100k", live_blocks<100'000>)->Iterations(200'000);
+  add_single("live_1m", live_blocks<1'000'000>)->Iterations(200'000);
+  return true;
+}();
 
 }  // namespace
 }  // namespace bench

@@ -3,16 +3,21 @@
 
 #include <cuda_runtime_api.h>
 
+#include <cstddef>
 #include <cstdio>
 #include <cstdlib>
 
 namespace bench {
 
+inline constexpr std::size_t kib = 1024;
+inline constexpr std::size_t mib = 1024 * kib;
+inline constexpr std::size_t gib = 1024 * mib;
+
 // A failed call is fast, so going on would report a time that means nothing.
 inline void check(cudaError_t error) {
   if (error == cudaSuccess) return;
-  std::fprintf(stderr, "poolshim_bench: %s\n", cudaGetErrorString(error));
-  std::exit(EXIT_FAILURE);
+  std::fprintf(stderr, "a CUDA call failed: %s\n", cudaGetErrorString(error));
+  std::_Exit(EXIT_FAILURE);  // Other threads may be inside the runtime.
 }
 
 class Stream {
@@ -25,13 +30,7 @@ class Stream {
     check(cudaStreamDestroy(stream_));
   }
 
-  [[nodiscard]] void* allocate(std::size_t bytes) const {
-    void* block = nullptr;
-    check(cudaMallocAsync(&block, bytes, stream_));
-    return block;
-  }
-
-  void free(void* block) const { check(cudaFreeAsync(block, stream_)); }
+  [[nodiscard]] cudaStream_t get() const { return stream_; }
 
  private:
   cudaStream_t stream_ = nullptr;

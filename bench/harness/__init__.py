@@ -1,0 +1,1 @@
+"""What scripts/bench measures, how it runs the programs, and how it reports."""
