@@ -23,7 +23,11 @@ struct Option {
 inline constexpr auto option_table = std::to_array<Option>({
     {"POOLSHIM_MODE", one_of<&Options::mode>({"compat", "fast", "observe", "off"}), "compat"},
     {"POOLSHIM_ASYNC", one_of<&Options::async>({"auto", "pool", "sync", "native"}), "auto", "pool", "native"},
+    {"POOLSHIM_PINNED", one_of<&Options::pinned>({"cache", "deferred", "native"}), "cache", "", "native"},
+    {"POOLSHIM_MALLOC", one_of<&Options::malloc>({"native", "cache"}), "native", "cache"},
+    {"POOLSHIM_COPY", one_of<&Options::copy>({"repair", "staged", "native"}), "repair", "staged", "native"},
     {"POOLSHIM_RETAIN", amount<&Options::retain>(), "0", "25%"},
+    {"POOLSHIM_PINNED_RETAIN", amount<&Options::pinned_retain>(), "256M", "5%"},
     {"POOLSHIM_ADVERTISE", on_or_off<&Options::advertise>(), "on"},
     {"POOLSHIM_EMULATE", profile_name()},
     {"POOLSHIM_LOG", log_target(), "stderr"},

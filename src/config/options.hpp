@@ -12,6 +12,9 @@ namespace poolshim {
 // The option table lists the names of these values in the same order.
 enum class Mode { compat, fast, observe, off };
 enum class AsyncChoice { automatic, pool, sync, native };
+enum class PinnedChoice { cache, deferred, native };
+enum class MallocChoice { native, cache };
+enum class CopyChoice { repair, staged, native };
 enum class LogLevel { off, warning, decision, call };
 enum class LogFormat { text, jsonl };
 
@@ -37,12 +40,18 @@ struct Options {
   Mode mode = Mode::compat;
   AsyncChoice async = AsyncChoice::automatic;
   bool async_is_set = false;  // By its variable, not by the mode.
+  PinnedChoice pinned = PinnedChoice::cache;
+  MallocChoice malloc = MallocChoice::native;
+  CopyChoice copy = CopyChoice::repair;
   Amount retain;
+  Amount pinned_retain;
   bool advertise = true;
   const Profile* profile = nullptr;  // Null when nothing is emulated.
   LogTarget log;
   LogLevel log_level = LogLevel::warning;
   LogFormat log_format = LogFormat::text;
+  // False in the C++ resources' own copy of the layers, which the program's other calls go around.
+  bool sees_all_calls = true;
   std::vector<std::string> warnings;  // About unknown variables, for log::open to write.
 };
 

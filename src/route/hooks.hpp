@@ -20,6 +20,7 @@ void wrap(Function& slot, std::type_identity_t<Function> function) {
 void hook_native(Driver& table);
 void hook_async(Driver& table);
 void hook_pool_api(Driver& table);
+void hook_copies(Driver& table);
 void hook_capabilities(Driver& table);
 void hook_device_memory(Driver& table);
 void hook_identity(Driver& table);

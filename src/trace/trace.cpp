@@ -1,6 +1,7 @@
 #include "trace/trace.hpp"
 
 #include <cstdint>
+#include <numeric>
 #include <tuple>
 #include <type_traits>
 
@@ -67,6 +68,28 @@ struct PitchedBytes {
   }
 };
 
+// The size and destination of a 2D or 3D copy.
+struct Shape {
+  static void describe(log::Call& call, const auto& arguments) {
+    const auto* copy = std::get<0>(arguments);
+    if (copy == nullptr) return;
+    call.bytes = copy->WidthInBytes * copy->Height;
+    if constexpr (requires { copy->Depth; }) *call.bytes *= copy->Depth;
+    if (copy->dstMemoryType == CU_MEMORYTYPE_ARRAY) return;
+    call.pointer =
+        copy->dstMemoryType == CU_MEMORYTYPE_HOST ? as_number(copy->dstHost) : copy->dstDevice;
+  }
+};
+
+// The sizes of a refused batch may not be readable.
+struct BatchBytes {
+  static void describe(log::Call& call, const auto& arguments) {
+    const std::size_t* sizes = std::get<2>(arguments);
+    if (call.result != CUDA_SUCCESS || sizes == nullptr) return;
+    call.bytes = std::accumulate(sizes, sizes + std::get<3>(arguments), std::uint64_t{0});
+  }
+};
+
 void log_on_current_device(log::Call& call) {
   CUdevice device = 0;
   if (!call.device && next.ctx_get_device != nullptr &&
@@ -76,17 +99,28 @@ void log_on_current_device(log::Call& call) {
   log::call(call);
 }
 
-template <auto Slot, typename... Fields>
-void wrap(Driver& table) {
+template <auto Slot, auto NamedAs, typename... Fields>
+void wrap_as(Driver& table) {
   if (table.*Slot == nullptr) return;
   table.*Slot = [](auto... arguments) {
     const CUresult result = (next.*Slot)(arguments...);
-    log::Call call{.name = log::call_name<Slot>, .result = static_cast<int>(result)};
+    log::Call call{.name = log::call_name<NamedAs>, .result = static_cast<int>(result)};
     [[maybe_unused]] const std::tuple<decltype(arguments)...> all(arguments...);
     (Fields::describe(call, all), ...);
     log_on_current_device(call);
     return result;
   };
+}
+
+template <auto Slot, typename... Fields>
+void wrap(Driver& table) {
+  wrap_as<Slot, Slot, Fields...>(table);
+}
+
+template <auto Slot, auto PerThread, typename... Fields>
+void wrap_twins(Driver& table) {
+  wrap_as<Slot, Slot, Fields...>(table);
+  wrap_as<PerThread, Slot, Fields...>(table);
 }
 
 void wrap_allocation(Driver& table) {
@@ -145,6 +179,41 @@ void wrap_synchronisation(Driver& table) {
 #endif
 }
 
+void wrap_copies(Driver& table) {
+  wrap_twins<&Driver::memcpy, &Driver::memcpy_ptds, Pointer<0>, Bytes<2>>(table);
+  wrap_twins<&Driver::memcpy_h_to_d, &Driver::memcpy_h_to_d_ptds, Pointer<0>, Bytes<2>>(table);
+  wrap_twins<&Driver::memcpy_d_to_h, &Driver::memcpy_d_to_h_ptds, Pointer<0>, Bytes<2>>(table);
+  wrap_twins<&Driver::memcpy_d_to_d, &Driver::memcpy_d_to_d_ptds, Pointer<0>, Bytes<2>>(table);
+  wrap_twins<&Driver::memcpy_2d, &Driver::memcpy_2d_ptds, Shape>(table);
+  wrap_twins<&Driver::memcpy_2d_unaligned, &Driver::memcpy_2d_unaligned_ptds, Shape>(table);
+  wrap_twins<&Driver::memcpy_3d, &Driver::memcpy_3d_ptds, Shape>(table);
+  wrap<&Driver::memcpy_async, Pointer<0>, Bytes<2>, Stream<3>>(table);
+  wrap<&Driver::memcpy_h_to_d_async, Pointer<0>, Bytes<2>, Stream<3>>(table);
+  wrap<&Driver::memcpy_d_to_h_async, Pointer<0>, Bytes<2>, Stream<3>>(table);
+  wrap<&Driver::memcpy_d_to_d_async, Pointer<0>, Bytes<2>, Stream<3>>(table);
+  wrap<&Driver::memcpy_2d_async, Shape, Stream<1>>(table);
+  wrap<&Driver::memcpy_3d_async, Shape, Stream<1>>(table);
+  wrap_twins<&Driver::memcpy_peer, &Driver::memcpy_peer_ptds, Pointer<0>, Bytes<4>>(table);
+  wrap<&Driver::memcpy_peer_async, Pointer<0>, Bytes<4>, Stream<5>>(table);
+  wrap_twins<&Driver::memcpy_3d_peer, &Driver::memcpy_3d_peer_ptds, Shape>(table);
+  wrap<&Driver::memcpy_3d_peer_async, Shape, Stream<1>>(table);
+  wrap_twins<&Driver::memcpy_d_to_a, &Driver::memcpy_d_to_a_ptds, Bytes<3>>(table);
+  wrap_twins<&Driver::memcpy_a_to_d, &Driver::memcpy_a_to_d_ptds, Pointer<0>, Bytes<3>>(table);
+  wrap_twins<&Driver::memcpy_h_to_a, &Driver::memcpy_h_to_a_ptds, Bytes<3>>(table);
+  wrap_twins<&Driver::memcpy_a_to_h, &Driver::memcpy_a_to_h_ptds, Pointer<0>, Bytes<3>>(table);
+  wrap_twins<&Driver::memcpy_a_to_a, &Driver::memcpy_a_to_a_ptds, Bytes<4>>(table);
+  wrap<&Driver::memcpy_h_to_a_async, Bytes<3>, Stream<4>>(table);
+  wrap<&Driver::memcpy_a_to_h_async, Pointer<0>, Bytes<3>, Stream<4>>(table);
+#if CUDA_VERSION >= 12080
+  wrap<&Driver::memcpy_batch_async_v1, BatchBytes, Stream<8>>(table);
+  wrap<&Driver::memcpy_3d_batch_async_v1, Stream<4>>(table);
+#endif
+#if CUDA_VERSION >= 13000
+  wrap<&Driver::memcpy_batch_async, BatchBytes, Stream<7>>(table);
+  wrap<&Driver::memcpy_3d_batch_async, Stream<3>>(table);
+#endif
+}
+
 }  // namespace
 
 Driver log_calls(const Driver& below) {
@@ -154,6 +223,7 @@ Driver log_calls(const Driver& below) {
   wrap_vmm(table);
   wrap_pools(table);
   wrap_synchronisation(table);
+  wrap_copies(table);
   return table;
 }
 

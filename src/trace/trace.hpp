@@ -5,7 +5,7 @@
 
 namespace poolshim::trace {
 
-// Returns `below` with its allocation, free, pool and synchronisation calls logged as they return.
+// Returns `below` with its allocation, free, copy, pool and synchronisation calls logged on return.
 // It goes on top of the other layers, and only at the `call` level. Null slots stay null.
 //
 // Makes no CUDA call. A process has one such layer: calling this again redirects the first table.

@@ -40,9 +40,12 @@ struct Copy {
 
 enum class Place { pageable, host, device };
 
+// The simulator's arrays have no contents.
+[[noreturn]] void refuse_array() { refuse(CUDA_ERROR_NOT_SUPPORTED); }
+
 // What the driver checks before it accepts a pointer. A graph may name a block not yet allocated.
 Place locate(const Side& side, const Shape& shape, bool for_graph) {
-  require(side.named_as != CU_MEMORYTYPE_ARRAY, CUDA_ERROR_NOT_SUPPORTED);
+  if (side.named_as == CU_MEMORYTYPE_ARRAY) refuse_array();
   require(side.named_as >= CU_MEMORYTYPE_HOST && side.named_as <= CU_MEMORYTYPE_UNIFIED);
   require(shape.width < absurd_size && (shape.height == 1 || side.pitch >= shape.width));
   const bool as_device = side.named_as == CU_MEMORYTYPE_DEVICE;
@@ -141,7 +144,8 @@ Copy plane_of(const Params& params) {
           {params.WidthInBytes, params.Height}};
 }
 
-Copy volume_of(const CUDA_MEMCPY3D& params) {
+template <class Params>
+Copy volume_of(const Params& params) {
   require(params.Depth <= 1 ||
           (params.srcHeight >= params.Height && params.dstHeight >= params.Height));
   Copy copy = plane_of(params);
@@ -266,6 +270,65 @@ void copy_2d_async(const CUDA_MEMCPY2D* params, CUstream stream) {
 void copy_3d_async(const CUDA_MEMCPY3D* params, CUstream stream) {
   copy_on(stream, volume_of(required(params)));
 }
+
+void copy_peer(CUdeviceptr to, CUcontext, CUdeviceptr from, CUcontext, std::size_t bytes) {
+  copy_d_to_d(to, from, bytes);
+}
+
+void copy_peer_async(CUdeviceptr to, CUcontext, CUdeviceptr from, CUcontext, std::size_t bytes,
+                     CUstream stream) {
+  copy_d_to_d_async(to, from, bytes, stream);
+}
+
+void copy_3d_peer(const CUDA_MEMCPY3D_PEER* params) { copy_now(volume_of(required(params))); }
+
+void copy_3d_peer_async(const CUDA_MEMCPY3D_PEER* params, CUstream stream) {
+  copy_on(stream, volume_of(required(params)));
+}
+
+void copy_d_to_a(CUarray, std::size_t, CUdeviceptr, std::size_t) { refuse_array(); }
+void copy_a_to_d(CUdeviceptr, CUarray, std::size_t, std::size_t) { refuse_array(); }
+void copy_h_to_a(CUarray, std::size_t, const void*, std::size_t) { refuse_array(); }
+void copy_a_to_h(void*, CUarray, std::size_t, std::size_t) { refuse_array(); }
+void copy_a_to_a(CUarray, std::size_t, CUarray, std::size_t, std::size_t) { refuse_array(); }
+void copy_h_to_a_async(CUarray, std::size_t, const void*, std::size_t, CUstream) { refuse_array(); }
+void copy_a_to_h_async(void*, CUarray, std::size_t, std::size_t, CUstream) { refuse_array(); }
+
+#if CUDA_VERSION >= 12080
+// A batch runs as its copies would one by one, which every access order allows.
+void copy_batch_async(CUdeviceptr* to, CUdeviceptr* from, std::size_t* sizes, std::size_t count,
+                      CUmemcpyAttributes*, std::size_t*, std::size_t, CUstream stream) {
+  require(to && from && sizes && !stream_from(stream).is_legacy());
+  for (std::size_t i = 0; i < count; ++i) copy_any_async(to[i], from[i], sizes[i], stream);
+}
+
+void copy_batch_async_v1(CUdeviceptr* to, CUdeviceptr* from, std::size_t* sizes, std::size_t count,
+                         CUmemcpyAttributes* attributes, std::size_t* starts, std::size_t runs,
+                         std::size_t*, CUstream stream) {
+  copy_batch_async(to, from, sizes, count, attributes, starts, runs, stream);
+}
+
+void copy_3d_batch_async(std::size_t count, CUDA_MEMCPY3D_BATCH_OP* copies,
+                         unsigned long long flags, CUstream stream) {
+  require(copies && flags == 0 && !stream_from(stream).is_legacy());
+  for (std::size_t i = 0; i < count; ++i) {
+    const Shape shape{copies[i].extent.width, copies[i].extent.height, copies[i].extent.depth};
+    const auto side = [&](const CUmemcpy3DOperand& operand) {
+      if (operand.type != CU_MEMCPY_OPERAND_TYPE_POINTER) refuse_array();
+      const auto& layout = operand.op.ptr;
+      const std::size_t pitch = layout.rowLength ? layout.rowLength : shape.width;
+      const std::size_t rows = layout.layerHeight ? layout.layerHeight : shape.height;
+      return Side{CU_MEMORYTYPE_UNIFIED, layout.ptr, pitch, pitch * rows};
+    };
+    copy_on(stream, {side(copies[i].dst), side(copies[i].src), shape});
+  }
+}
+
+void copy_3d_batch_async_v1(std::size_t count, CUDA_MEMCPY3D_BATCH_OP* copies, std::size_t*,
+                            unsigned long long flags, CUstream stream) {
+  copy_3d_batch_async(count, copies, flags, stream);
+}
+#endif
 
 void memset_8(CUdeviceptr address, unsigned char value, std::size_t count) {
   start_memset(address, value, 1, count, nullptr, false);

@@ -26,6 +26,8 @@ struct Signature<CUresult (*)(Parameters...)> {
 #define PARAMETERS_5(type) PARAMETERS_4(type), sim::Signature<type>::Parameter<4> a4
 #define PARAMETERS_6(type) PARAMETERS_5(type), sim::Signature<type>::Parameter<5> a5
 #define PARAMETERS_7(type) PARAMETERS_6(type), sim::Signature<type>::Parameter<6> a6
+#define PARAMETERS_8(type) PARAMETERS_7(type), sim::Signature<type>::Parameter<7> a7
+#define PARAMETERS_9(type) PARAMETERS_8(type), sim::Signature<type>::Parameter<8> a8
 #define ARGUMENTS_0
 #define ARGUMENTS_1 , a0
 #define ARGUMENTS_2 ARGUMENTS_1, a1
@@ -34,6 +36,8 @@ struct Signature<CUresult (*)(Parameters...)> {
 #define ARGUMENTS_5 ARGUMENTS_4, a4
 #define ARGUMENTS_6 ARGUMENTS_5, a5
 #define ARGUMENTS_7 ARGUMENTS_6, a6
+#define ARGUMENTS_8 ARGUMENTS_7, a7
+#define ARGUMENTS_9 ARGUMENTS_8, a8
 
 #define DEFINE(exported, call, per_thread, function, type, arity) \
   extern "C" CUresult exported(PARAMETERS_##arity(type)) {        \
