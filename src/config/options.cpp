@@ -104,6 +104,11 @@ ParsedOptions parse_options(const char* const* environment) {
 
   for (const Option& option : option_table) {
     const auto variable = variables.extract(option.name);
+    // A cache that may keep nothing would be none.
+    if (!variable && option.name == "POOLSHIM_RETAIN" &&
+        parsed.options.malloc == MallocChoice::cache) {
+      store(option, option.in_fast, parsed.options);
+    }
     if (variable && !store(option, variable.mapped(), parsed.options)) {
       parsed.errors.push_back(bad_value(option, variable.mapped()));
     }

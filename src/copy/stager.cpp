@@ -5,7 +5,7 @@
 #include <cerrno>
 #include <optional>
 
-#include "copy/mappings.hpp"
+#include "system/mappings.hpp"
 
 namespace poolshim::copy {
 namespace {
@@ -106,7 +106,7 @@ std::size_t Stager::stage(const Queries& queries, const Sides& sides, CUstream s
 }
 
 Ring* Stager::ring_for(const std::shared_ptr<Context>& context) {
-  if (workers_.count() < min_threads) workers_.start(threads_for(cpus()));
+  if (workers_.count() < min_threads) workers_.start(threads_for(usable_cpus()));
   if (workers_.count() < min_threads) return nullptr;
 
   rings_.remove_if([](const Ring& ring) { return ring.context().dead.load(); });

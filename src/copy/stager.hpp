@@ -5,16 +5,14 @@
 #include <list>
 #include <mutex>
 
-#include "copy/cpus.hpp"
 #include "copy/repair.hpp"
 #include "copy/ring.hpp"
+#include "system/resources.hpp"
 
 namespace poolshim::copy {
 
 class Stager {
  public:
-  // The CPUs that a copy started by the calling thread could keep busy.
-  [[nodiscard]] std::size_t cpus() const { return std::min(cpus_in_affinity(), quota_); }
   [[nodiscard]] static std::size_t threads_for(std::size_t cpus) {
     return cpus > min_threads ? std::min(cpus - 1, max_threads) : 0;
   }
@@ -28,7 +26,6 @@ class Stager {
  private:
   Ring* ring_for(const std::shared_ptr<Context>& context);
 
-  const std::size_t quota_ = cpus_in_quota();
   std::mutex turn_;  // Guards the rest.
   Workers workers_;
   std::list<Ring> rings_;

@@ -5,7 +5,7 @@
 #include <csignal>
 #include <cstring>
 
-#include "copy/mappings.hpp"
+#include "system/mappings.hpp"
 
 namespace poolshim::copy {
 

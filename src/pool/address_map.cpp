@@ -23,6 +23,8 @@ Node& ensure(std::atomic<Node*>& slot) {
 
 constinit AddressMap address_map;
 
+std::uint64_t new_buffer_id() { return next_buffer_id++; }
+
 void AddressMap::cover(Address address, std::size_t size) {
   for (Address leaf = address >> leaf_bits; leaf <= (address + size - 1) >> leaf_bits; ++leaf) {
     ensure(ensure(root_[leaf / fan])[leaf % fan]);
@@ -99,7 +101,7 @@ std::optional<BlockIdentity> AddressMap::identify(Address address, Address floor
     Block* const block = last_at_or_before(*leaf, probe);
     if (block == nullptr) continue;
     if (block->live == 0 || address - block->address >= block->requested) break;
-    if (block->buffer_id == 0) block->buffer_id = next_buffer_id++;
+    if (block->buffer_id == 0) block->buffer_id = new_buffer_id();
     return BlockIdentity{block->address, block->requested, block->buffer_id};
   }
   return std::nullopt;

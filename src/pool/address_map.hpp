@@ -22,6 +22,9 @@ struct BlockIdentity {
   std::uint64_t buffer_id = 0;
 };
 
+// Never repeats.
+std::uint64_t new_buffer_id();
+
 class AddressMap {
  public:
   static constexpr Address address_limit = Address{1} << 50;

@@ -12,6 +12,11 @@ namespace poolshim {
 // Pools grow and shrink in steps of this size, as the driver's do.
 inline constexpr std::size_t chunk_size = std::size_t{32} << 20;
 
+// A slab above this size is sized to its request, and is not broken into for a small one: a small
+// block that lives long would keep all of it from going back.
+inline constexpr std::size_t huge_slab = 8 * chunk_size;
+inline constexpr std::size_t device_page = std::size_t{2} << 20;
+
 struct Range {
   Address address = 0;
   std::size_t size = 0;
@@ -48,5 +53,7 @@ class Backing {
 // `span` is the most that the pool can ever hold.
 std::unique_ptr<Backing> make_vmm_backing(int device, std::size_t span);
 std::unique_ptr<Backing> make_slab_backing(std::shared_ptr<Context> context);
+// Slabs of classic pinned memory. `numa_node` is a preference.
+std::unique_ptr<Backing> make_pinned_backing(std::shared_ptr<Context> context, int numa_node);
 
 }  // namespace poolshim

@@ -20,6 +20,12 @@ extern constinit Driver below;
 struct Context {
   Context(CUcontext context, int ordinal) : handle(context), device(ordinal) {}
 
+  // Waits out a call that may be ending the context.
+  bool survives() {
+    const std::shared_lock waited(life);
+    return !dead;
+  }
+
   const CUcontext handle;
   const int device;
   // Held exclusively across each driver call that may end the context.

@@ -31,6 +31,7 @@ CUresult Lane::record(Fence** fence) {
   if (taken == nullptr) {
     CUevent event = nullptr;
     if (const CUresult result = create_event(*stream_.context, &event)) return result;
+    ++events_made_;
     const std::lock_guard growing(growth_);
     taken = &fences_.emplace_back(Fence{.event = event});
   }

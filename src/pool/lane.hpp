@@ -78,6 +78,11 @@ class alignas(128) Lane {
   void watch(Fence* fence);
   void release(Fence* fence);
 
+  // True once for every so many events that had to be made, since none was spare.
+  bool wants_events_back() {
+    constexpr std::size_t batch = 256;
+    return events_made_.load(std::memory_order_relaxed) >= batch && events_made_.exchange(0) > 0;
+  }
   // Asks the driver how far the fences are. Only success counts as completion.
   void poll();
   // Notes that the stream's work up to `ticket` is done.
@@ -111,7 +116,8 @@ class alignas(128) Lane {
   Ticket completed_ = 0;
   Fence* oldest_ = nullptr;  // The watched fences, by ticket. The list holds a reference to
   Fence* newest_ = nullptr;  // the newest alone.
-  std::mutex growth_;        // Guards `fences_`.
+  std::atomic<std::size_t> events_made_{0};
+  std::mutex growth_;  // Guards `fences_`.
   std::deque<Fence> fences_;
 };
 

@@ -5,6 +5,25 @@
 #include "pool/stream_pool.hpp"
 
 namespace poolshim {
+namespace {
+
+// By address. No two touch.
+std::vector<Range> complete_parts(const Block& block, Ticket completed) {
+  std::vector<Range> parts;
+  Address address = block.address;
+  for (const Dependency* each = block.first_dependency; each != nullptr; each = each->next) {
+    if (each->fence->ticket <= completed) {
+      if (parts.empty() || parts.back().address + parts.back().size != address) {
+        parts.push_back({address, 0});
+      }
+      parts.back().size += each->size;
+    }
+    address += each->size;
+  }
+  return parts;
+}
+
+}  // namespace
 
 std::shared_ptr<Lane> StreamPool::lane_for(const Stream& stream) {
   const Lock lock(mutex_);
@@ -23,6 +42,7 @@ std::shared_ptr<Lane> StreamPool::lane_for(const Stream& stream) {
 }
 
 bool StreamPool::may_cache(const Stream& stream) const {
+  if (!settings_->may_cache) return false;
   // A free on the legacy stream orders the blocking streams among themselves, and programs rely on
   // it. Only the event does that.
   if (stream.handle == CU_STREAM_LEGACY) return false;
@@ -56,6 +76,16 @@ void StreamPool::reached(Lane& lane, Ticket ticket) {
   if (lane.closed) drop_finished_lanes();
 }
 
+Ticket StreamPool::last_fenced(Lane& lane) {
+  const Lock lock(mutex_);
+  return lane.newest_fence() != nullptr ? lane.newest_fence()->ticket : 0;
+}
+
+bool StreamPool::has_unfenced_work(Lane& lane) {
+  const Lock lock(mutex_);
+  return lane.has_unfenced_work();
+}
+
 void StreamPool::collect_completed(Lane& lane) {
   for (Block* chain = lane.drain_cache(lane.completed()); chain != nullptr;) {
     Block* const block = std::exchange(chain, chain->next_free);
@@ -74,6 +104,24 @@ void StreamPool::poll() {
   const RelaxedCapture relaxed;
   const Lock lock(mutex_);
   poll_lanes();
+}
+
+void StreamPool::sift() {
+  const Lock lock(mutex_);
+  if (finished_) return;
+  for (const auto& entry : lanes_) {
+    Lane& lane = *entry.second;
+    std::vector<Block*> blocks;
+    lane.pending.for_each(0, [&](Block* block) { blocks.push_back(block); });
+    for (Block* rest : blocks) {
+      for (const Range part : complete_parts(*rest, lane.completed())) {
+        Block* const block = heap_.take(rest, part.address, part.size);
+        rest = block->after;
+        clear_dependencies(block, lane);
+        put_idle(block);
+      }
+    }
+  }
 }
 
 void StreamPool::poll_lanes() {

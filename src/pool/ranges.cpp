@@ -3,8 +3,10 @@
 #include <map>
 #include <mutex>
 #include <shared_mutex>
+#include <thread>
 
 #include "pool/immortal.hpp"
+#include "pool/stream_pool.hpp"
 
 namespace poolshim::ranges {
 namespace {
@@ -21,9 +23,28 @@ struct Table {
 // Spares programs that never get our memory the lock.
 constinit std::atomic<bool> ever_added{false};
 
+// The last range that starts before `end`, if it reaches `address`.
+Owner overlapping(Address address, Address end) {
+  auto& table = immortal<Table>();
+  const std::shared_lock lock(table.mutex);
+  auto entry = table.entries.lower_bound(end);
+  if (entry == table.entries.begin()) return {};
+  --entry;
+  if (entry->first + entry->second.size <= address) return {};
+  return {entry->second.pool, entry->first};
+}
+
 }  // namespace
 
 void add(Range range, std::shared_ptr<StreamPool> pool) {
+  // The driver has just freed these addresses with their context, and the thread that ended it is
+  // about to take the old slab's blocks out of the address map.
+  constexpr int most_pauses = 10'000;
+  for (int pause = 0;
+       pause < most_pauses && overlapping(range.address, range.address + range.size).pool;
+       ++pause) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
   auto& table = immortal<Table>();
   const std::lock_guard lock(table.mutex);
   table.entries[range.address] = {range.size, std::move(pool)};
@@ -38,13 +59,9 @@ void remove(Address floor) {
 
 Owner owner_of(Address address) {
   if (!ever_added) return {};
-  auto& table = immortal<Table>();
-  const std::shared_lock lock(table.mutex);
-  auto entry = table.entries.upper_bound(address);
-  if (entry == table.entries.begin()) return {};
-  --entry;
-  if (address - entry->first >= entry->second.size) return {};
-  return {entry->second.pool, entry->first};
+  Owner owner = overlapping(address, address + 1);
+  Context* const home = owner.pool != nullptr ? owner.pool->context() : nullptr;
+  return home == nullptr || home->survives() ? owner : Owner{};
 }
 
 }  // namespace poolshim::ranges

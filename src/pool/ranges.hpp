@@ -16,6 +16,7 @@ struct Owner {
 
 void add(Range range, std::shared_ptr<StreamPool> pool);
 void remove(Address floor);
+// Waits out a call that may be ending the slab's context, so hold no lock.
 Owner owner_of(Address address);
 
 }  // namespace poolshim::ranges

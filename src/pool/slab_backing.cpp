@@ -1,25 +1,26 @@
-// Plain cuMemAlloc allocations, for devices without virtual memory management.
+// Whole driver allocations: cuMemAlloc's, for devices without virtual memory management, and
+// cuMemHostAlloc's, for host pools.
 #include "pool/backing.hpp"
+#include "system/numa.hpp"
 
 namespace poolshim {
 namespace {
 
-class SlabBacking final : public Backing {
+class SlabBacking : public Backing {
  public:
   explicit SlabBacking(std::shared_ptr<Context> context) : context_(std::move(context)) {}
 
   [[nodiscard]] Context* context() const override { return context_.get(); }
 
   CUresult acquire(std::size_t size, std::size_t room, Range* range) override {
-    constexpr std::size_t device_page = std::size_t{2} << 20;
     const ContextUse use(*context_);
     if (!use && context_->dead) return CUDA_ERROR_CONTEXT_IS_DESTROYED;
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
     std::size_t refused = room + 1;
-    for (const std::size_t unit : {chunk_size, device_page}) {
+    for (const std::size_t unit : {size > huge_slab ? device_page : chunk_size, device_page}) {
       range->size = round_up(size, unit);
       if (result != CUDA_ERROR_OUT_OF_MEMORY || range->size >= refused) continue;
-      result = call_in(*context_, [&] { return below.mem_alloc(&range->address, range->size); });
+      result = call_in(*context_, [&] { return allocate(range); });
       if (result == CUDA_SUCCESS) break;
       refused = range->size;
     }
@@ -28,17 +29,45 @@ class SlabBacking final : public Backing {
 
   void release(Range range) override {
     const std::shared_lock alive(context_->life);
-    if (!context_->dead) call_in(*context_, [&] { return below.mem_free(range.address); });
+    if (!context_->dead) call_in(*context_, [&] { return free(range.address); });
   }
 
  private:
+  virtual CUresult allocate(Range* range) { return below.mem_alloc(&range->address, range->size); }
+  virtual CUresult free(Address address) { return below.mem_free(address); }
+
   std::shared_ptr<Context> context_;
+};
+
+class PinnedBacking final : public SlabBacking {
+ public:
+  PinnedBacking(std::shared_ptr<Context> context, int numa_node)
+      : SlabBacking(std::move(context)), numa_node_(numa_node) {}
+
+ private:
+  CUresult allocate(Range* range) override {
+    const PreferredNode preferred(numa_node_);
+    void* pointer = nullptr;
+    const CUresult result = below.mem_host_alloc(
+        &pointer, range->size, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
+    range->address = reinterpret_cast<Address>(pointer);
+    return result;
+  }
+  CUresult free(Address address) override {
+    return below.mem_free_host(reinterpret_cast<void*>(address));
+  }
+
+  int numa_node_;
 };
 
 }  // namespace
 
 std::unique_ptr<Backing> make_slab_backing(std::shared_ptr<Context> context) {
   return std::make_unique<SlabBacking>(std::move(context));
+}
+
+std::unique_ptr<Backing> make_pinned_backing(std::shared_ptr<Context> context, int numa_node) {
+  return std::make_unique<PinnedBacking>(std::move(context), numa_node);
 }
 
 }  // namespace poolshim

@@ -43,7 +43,8 @@ CUresult StreamPool::allocate_from_heap(Lane& lane, std::size_t bytes, Address* 
   if (finished_) return CUDA_ERROR_INVALID_VALUE;
   Block* block = lane.pop_cached(size);  // There may be one that the credit did not cover.
   if (block == nullptr) {
-    const CUresult result = find_block(lock, &lane, size, &block);
+    const CUresult result = settings_->on_host() ? find_idle_block(size, &block)
+                                                 : find_block(lock, &lane, size, &block);
     update_caching();
     if (result != CUDA_SUCCESS) return result;
     block->stream_id = lane.stream().id;
@@ -82,6 +83,21 @@ CUresult StreamPool::find_block(Lock& lock, Lane* lane, std::size_t size, Block*
   return starved_ ? take_after_waiting(lock, lane, size, block) : result;
 }
 
+CUresult StreamPool::find_idle_block(std::size_t size, Block** block) {
+  *block = take_free(nullptr, size);
+  if (*block != nullptr) return CUDA_SUCCESS;
+
+  const RelaxedCapture relaxed;
+  poll_lanes();
+  *block = take_free(nullptr, size);
+  if (*block != nullptr) return CUDA_SUCCESS;
+
+  const CUresult result = grow(nullptr, size, block);
+  starved_ = result == CUDA_ERROR_OUT_OF_MEMORY;
+  if (starved_) *block = take_free(nullptr, size);
+  return *block != nullptr ? CUDA_SUCCESS : result;
+}
+
 // The better fit of this stream's blocks and the idle ones.
 Block* StreamPool::take_free(Lane* lane, std::size_t size) {
   Block* best = lane != nullptr ? lane->pending.find(size) : nullptr;
@@ -89,10 +105,7 @@ Block* StreamPool::take_free(Lane* lane, std::size_t size) {
   if (best == nullptr || (idle != nullptr && idle->size < best->size)) best = idle;
   if (best == nullptr) return nullptr;
 
-  // One small block in a huge slab would keep all of it from ever going back.
-  constexpr std::size_t huge = 8;
-  if (best->fills_range() && best->size > huge * std::max(size, chunk_size) &&
-      !backing_->is_sparse() && !starved_) {
+  if (best->size > huge_slab && best->size / 8 > size && !backing_->is_sparse() && !starved_) {
     return nullptr;
   }
   Block* const block = heap_.take(best, best->address, size);
@@ -145,6 +158,7 @@ CUresult StreamPool::grow(Lane* lane, std::size_t size, Block** block) {
     }
   }
   ++usage_.misses;
+  if (!backing_->is_sparse() && size > huge_slab) size = first->size;
   *block = take_run(lane, first, {first->address, size});
   return CUDA_SUCCESS;
 }
@@ -226,6 +240,11 @@ CUresult StreamPool::free_behind_fence(Lane& lane, Block* block) {
   put_pending(lane, block, fence, true);
   if (cache_was_full) fence_cache(lane, fence);
   adopt_fence(lane, fence);
+  if (lane.wants_events_back() && settings_->reuse_completed) {
+    const RelaxedCapture relaxed;
+    lane.poll();
+    collect_completed(lane);
+  }
   return CUDA_SUCCESS;
 }
 
@@ -239,17 +258,18 @@ CUresult StreamPool::flush(Lane& lane) {
   return CUDA_SUCCESS;
 }
 
-std::optional<Ticket> StreamPool::fence_frees(Lane& lane) {
+CUresult StreamPool::follow_frees(Lane& lane) {
   Lock lock(mutex_);
-  if (lane.has_unfenced_work()) {
-    lock.unlock();
-    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
-    below.stream_is_capturing(lane.stream().handle, &status);
-    if (status == CU_STREAM_CAPTURE_STATUS_NONE) flush(lane);
-    lock.lock();
-  }
-  const Fence* const fence = lane.newest_fence();
-  return fence != nullptr ? std::optional(fence->ticket) : std::nullopt;
+  Fence* const fence = lane.newest_fence();
+  if (fence == nullptr || finished_) return CUDA_SUCCESS;
+  ++lane.waiters;
+  ++fence->references;
+  lock.unlock();
+  const CUresult result = below.stream_wait_event(lane.stream().handle, fence->event, 0);
+  lock.lock();
+  lane.release(fence);
+  --lane.waiters;
+  return result;
 }
 
 // The block may have been handed out while an earlier owner's work was still queued on the same

@@ -27,16 +27,23 @@
 
 namespace poolshim {
 
+// The `device` of a pool of host memory.
+inline constexpr int host_ordinal = -1;
+
 // What the program sees as one pool. On slabs, that is one StreamPool for each context.
 struct PoolSettings {
   CUmemoryPool handle = nullptr;  // Null for the memory of graphs.
   int device = 0;
   std::size_t limit = FreeList::size_limit - chunk_size;
+  bool has_max_size = false;  // The limit is the program's, not the memory's size.
+  bool may_cache = true;
   std::atomic<std::size_t> reserved{0};
   std::atomic<std::uint64_t> release_threshold{0};
   std::atomic<bool> reuse_completed{true};
   std::atomic<bool> reuse_by_waiting{true};
 
+  // The CPU writes without regard to streams, so only idle host memory is handed out.
+  [[nodiscard]] bool on_host() const { return device == host_ordinal; }
   [[nodiscard]] std::size_t room() const { return limit - std::min(limit, reserved.load()); }
 };
 
@@ -99,9 +106,8 @@ class StreamPool : public std::enable_shared_from_this<StreamPool> {
 
   // Puts the lane's cached blocks behind a fence, so that they can be polled.
   CUresult flush(Lane& lane);
-  // Flushes if need be. Returns the last ticket whose fence is in the stream, if it is not
-  // complete.
-  std::optional<Ticket> fence_frees(Lane& lane);
+  // Puts the stream behind the lane's frees, for a handle that may belong to a new stream by now.
+  CUresult follow_frees(Lane& lane);
 
   // ---- Without a stream.
 
@@ -120,8 +126,13 @@ class StreamPool : public std::enable_shared_from_this<StreamPool> {
   std::shared_ptr<Lane> find_lane(std::uint64_t stream_id);
   void add_checkpoints(const Context& context, std::vector<Checkpoint>& checkpoints);
   void reached(Lane& lane, Ticket ticket);
+  // The ticket of the lane's last fence, or 0 if that is complete.
+  Ticket last_fenced(Lane& lane);
+  bool has_unfenced_work(Lane& lane);
   // Finds completed frees by their events.
   void poll();
+  // Also finds the complete parts of blocks that have merged with later frees. Walks them all.
+  void sift();
   // Also finds cached blocks of streams that have nothing to do. No capture may be open or begin.
   void poll_streams();
   // Whether `test` holds for the context's open streams, and the others have no free outstanding.
@@ -169,6 +180,7 @@ class StreamPool : public std::enable_shared_from_this<StreamPool> {
   CUresult find_block(Lock& lock, Lane* lane, std::size_t size, Block** block);
   Block* take_free(Lane* lane, std::size_t size);
   Block* take_completed(Lock& lock, Lane* lane, std::size_t size);
+  CUresult find_idle_block(std::size_t size, Block** block);
   CUresult grow(Lane* lane, std::size_t size, Block** block);
   CUresult take_after_waiting(Lock& lock, Lane* lane, std::size_t size, Block** block);
   Block* take_run(Lane* lane, Block* first, Range run);

@@ -1,6 +1,7 @@
 // cuMemAllocAsync, cuMemAllocFromPoolAsync and cuMemFreeAsync.
 #include "graph/graph_memory.hpp"
 #include "pool/ranges.hpp"
+#include "route/caches.hpp"
 #include "route/captures.hpp"
 #include "route/deferred_frees.hpp"
 #include "route/hooks.hpp"
@@ -46,6 +47,11 @@ CUresult allocate(CUdeviceptr* address, std::size_t bytes, CUmemoryPool pool, CU
 
 [[gnu::noinline]] CUresult allocate_captured(const Route& route, CUdeviceptr* address,
                                              std::size_t bytes, CUmemoryPool pool) {
+  if (route.pool->settings().on_host()) return CUDA_ERROR_NOT_SUPPORTED;
+  // Nothing would tell us when the graph is launched or destroyed.
+  if (!options().sees_all_calls && !has_memory_nodes(route.pool->device())) {
+    return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  }
   if (route.pool->has_driver_handle() && has_memory_nodes(route.pool->device())) {
     return with_room(route.pool->device().ordinal, bytes, nullptr,
                      [&] { return ask_driver(address, bytes, pool, route.handle); });
@@ -71,6 +77,7 @@ CUresult allocate(CUdeviceptr* address, std::size_t bytes, CUmemoryPool pool, CU
   if (route->server == Server::whole) {
     return whole::allocate(route->pool, route->stream, bytes, address);
   }
+  if (const CUresult result = route->confirm_stream()) return result;
   StreamPool& heap = *route->heap;
   const CUresult result = heap.allocate(*route->lane, bytes, address);
   if (result != CUDA_ERROR_OUT_OF_MEMORY) [[likely]]
@@ -86,6 +93,7 @@ CUresult free_block(Block* block, CUstream stream) {
   // A graph can free only what a graph allocated.
   if (result == CUDA_SUCCESS && capturing) result = CUDA_ERROR_INVALID_VALUE;
   if (result == CUDA_SUCCESS) result = ThreadRoutes::for_free(stream, block->pool, &route);
+  if (result == CUDA_SUCCESS) result = route->confirm_stream();
   if (result == CUDA_SUCCESS) [[likely]]
     return route->heap->free(*route->lane, block);
   block->live.store(block->address, std::memory_order_release);
@@ -118,10 +126,13 @@ CUresult free_block(Block* block, CUstream stream) {
 }
 
 CUresult mem_free_async(CUdeviceptr address, CUstream stream) {
-  if (lost::accept_free(address)) [[unlikely]]
-    return CUDA_SUCCESS;
+  if (lost::contains(address)) [[unlikely]] {
+    return lost::free(address, [=] { return below.stream_synchronize(stream); });
+  }
   Block* const block = address_map.claim(address);
-  return block != nullptr ? free_block(block, stream) : free_other(address, stream);
+  if (block != nullptr) return free_block(block, stream);
+  if (options().malloc == MallocChoice::native) return free_other(address, stream);
+  return free_past_cache(address, [=] { return free_other(address, stream); });
 }
 
 CUresult mem_alloc_async(CUdeviceptr* address, std::size_t bytes, CUstream stream) {

@@ -5,6 +5,7 @@
 #include "pool/context.hpp"
 #include "route/device.hpp"
 #include "route/hooks.hpp"
+#include "route/host_pools.hpp"
 
 namespace poolshim::route {
 namespace {
@@ -17,8 +18,11 @@ void warn_of_missing_vmm(std::string_view call, int device) {
 
 CUresult device_get_attribute(int* value, CUdevice_attribute attribute, CUdevice device) {
   const CUresult result = below.device_get_attribute(value, attribute, device);
-  if (attribute == CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED && options().advertise) {
-    // A driver before 11.2 does not know the attribute.
+  const bool is_supplied = attribute == CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED ||
+                           attribute == host_numa_pools_supported ||
+                           attribute == host_pools_supported;
+  if (is_supplied && options().advertise) {
+    // An old driver does not know the attribute.
     const bool unknown = result == CUDA_ERROR_INVALID_VALUE && value && is_device(device);
     if (result != CUDA_SUCCESS && !unknown) return result;
     *value = 1;

@@ -17,6 +17,7 @@ struct Capture {
 };
 
 struct OpenCaptures {
+  std::shared_mutex beginning;  // Held exclusively while a capture begins.
   std::mutex mutex;
   std::list<Capture> captures;
 };
@@ -84,6 +85,7 @@ CUresult begin_capture(CUstream handle, Rest... rest) {
   if (find_stream(handle, &stream) != CUDA_SUCCESS) return (below.*Slot)(handle, rest...);
   flush_caches(stream);
   auto& open = immortal<OpenCaptures>();
+  const std::lock_guard beginning(open.beginning);
   const std::lock_guard lock(open.mutex);
   const CUresult result = (below.*Slot)(handle, rest...);
   if (result == CUDA_SUCCESS) open.captures.push_back({std::move(stream), captured_graph(handle)});
@@ -113,8 +115,13 @@ CUresult update_dependencies(CUstream handle, Rest... rest) {
 
 }  // namespace
 
-NoCapture::NoCapture()
-    : lock_(immortal<OpenCaptures>().mutex), none_(immortal<OpenCaptures>().captures.empty()) {}
+bool is_any_capture_open() {
+  auto& open = immortal<OpenCaptures>();
+  const std::lock_guard lock(open.mutex);
+  return !open.captures.empty() || !options().sees_all_calls;
+}
+
+NoCapture::NoCapture() : lock_(immortal<OpenCaptures>().beginning), none_(!is_any_capture_open()) {}
 
 CUresult add_allocation_node(const graph::Place& place, CUDA_MEM_ALLOC_NODE_PARAMS& params,
                              Device& device, const std::shared_ptr<Context>& user,

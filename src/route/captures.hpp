@@ -8,6 +8,8 @@
 
 namespace poolshim::route {
 
+bool is_any_capture_open();
+
 // True if no capture is open; none then begins while this lives. Any stream can join an open
 // capture unseen, and querying it would then invalidate the capture. Comes before a pool's lock.
 class NoCapture {
@@ -16,7 +18,7 @@ class NoCapture {
   explicit operator bool() const { return none_; }
 
  private:
-  std::unique_lock<std::mutex> lock_;
+  std::shared_lock<std::shared_mutex> lock_;
   bool none_;
 };
 

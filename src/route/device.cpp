@@ -10,8 +10,10 @@
 #include "pool/backing.hpp"
 #include "pool/immortal.hpp"
 #include "pool/limits.hpp"
+#include "pool/stream_pool.hpp"
 #include "route/hooks.hpp"
 #include "route/streams.hpp"
+#include "system/resources.hpp"
 
 namespace poolshim::route {
 namespace {
@@ -20,6 +22,12 @@ struct Devices {
   std::mutex mutex;
   std::map<int, std::unique_ptr<Device>> by_ordinal;
 };
+
+std::string name_of(int device) {
+  std::array<char, 256> name{};
+  below.device_get_name(name.data(), name.size() - 1, device);
+  return name.data();
+}
 
 // A driver that does not know the attribute does not have the feature.
 bool reports(CUdevice_attribute attribute, int device) {
@@ -117,9 +125,7 @@ CUresult find_device(int ordinal, Device** device) {
     auto made = std::make_unique<Device>();
     made->ordinal = ordinal;
     if (const CUresult result = below.device_total_mem(&made->memory, ordinal)) return result;
-    std::array<char, 256> name{};
-    below.device_get_name(name.data(), name.size() - 1, ordinal);
-    made->name = name.data();
+    made->name = name_of(ordinal);
     if (const CUresult result = choose(*made)) return result;
     found = devices.by_ordinal.emplace(ordinal, std::move(made)).first;
   }
@@ -134,9 +140,22 @@ bool has_memory_nodes(const Device& device) {
          version >= first_with_memory_nodes;
 }
 
-bool is_device(int ordinal) {
+bool is_device(int ordinal) { return ordinal >= 0 && ordinal < device_count(); }
+
+int device_count() {
   int count = 0;
-  return below.device_get_count(&count) == CUDA_SUCCESS && ordinal >= 0 && ordinal < count;
+  return below.device_get_count(&count) == CUDA_SUCCESS ? count : 0;
+}
+
+Device& host_device() {
+  static auto* const host =
+      new Device{.ordinal = host_ordinal, .name = "", .memory = host_memory()};
+  return *host;
+}
+
+void announce(int device, log::Feature feature, std::string_view choice, std::string_view reason) {
+  if (options().log_level < LogLevel::decision) return;
+  log::decision(device, name_of(device), feature, choice, reason);
 }
 
 }  // namespace poolshim::route

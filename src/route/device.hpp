@@ -5,6 +5,7 @@
 #include <string>
 
 #include "driver/driver.hpp"
+#include "log/log.hpp"
 
 namespace poolshim::route {
 
@@ -39,5 +40,12 @@ CUresult find_device(int ordinal, Device** device);
 bool has_memory_nodes(const Device& device);
 
 bool is_device(int ordinal);
+int device_count();
+
+// What stands in for a device in a pool of host memory.
+Device& host_device();
+
+// Logs a decision, unless it is the standing one.
+void announce(int device, log::Feature feature, std::string_view choice, std::string_view reason);
 
 }  // namespace poolshim::route

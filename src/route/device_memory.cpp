@@ -11,20 +11,6 @@
 namespace poolshim::route {
 namespace {
 
-bool holds_memory() { return has_stream_pools() || deferred::any(); }
-
-// `bytes` is 0 where only the driver can work the size out.
-template <class Attempt>
-CUresult yielding(std::size_t bytes, Attempt attempt) {
-  const CUresult result = attempt();
-  CUdevice device = 0;
-  if (result != CUDA_ERROR_OUT_OF_MEMORY || !holds_memory() ||
-      below.ctx_get_device(&device) != CUDA_SUCCESS) {
-    return result;
-  }
-  return retry_with_room(Relief(device, bytes), attempt);
-}
-
 template <auto Slot, class... Arguments>
 CUresult yielding_unsized(Arguments... arguments) {
   return yielding(0, [&] { return (below.*Slot)(arguments...); });
@@ -32,6 +18,13 @@ CUresult yielding_unsized(Arguments... arguments) {
 
 CUresult mem_alloc(CUdeviceptr* address, std::size_t bytes) {
   return yielding(bytes, [&] { return below.mem_alloc(address, bytes); });
+}
+
+CUresult mem_alloc_pitch(CUdeviceptr* address, std::size_t* pitch, std::size_t width,
+                         std::size_t height, unsigned element_size) {
+  return yielding(width * height, [&] {
+    return below.mem_alloc_pitch(address, pitch, width, height, element_size);
+  });
 }
 
 CUresult mem_create(CUmemGenericAllocationHandle* handle, std::size_t bytes,
@@ -44,7 +37,7 @@ CUresult mem_create(CUmemGenericAllocationHandle* handle, std::size_t bytes,
 }
 
 CUresult mem_free(CUdeviceptr address) {
-  if (lost::accept_free(address)) return CUDA_SUCCESS;
+  if (lost::contains(address)) return lost::free(address, below.ctx_synchronize);
   if (Block* block = address_map.claim(address)) {
     block->pool->shared_from_this()->free_now(block);
     return CUDA_SUCCESS;
@@ -75,7 +68,8 @@ void yield_to(Driver& table) {
 void hook_device_memory(Driver& table) {
   wrap(table.mem_alloc, mem_alloc);
   wrap(table.mem_create, mem_create);
-  yield_to<&Driver::mem_alloc_pitch, &Driver::mem_alloc_managed, &Driver::array_create,
+  wrap(table.mem_alloc_pitch, mem_alloc_pitch);
+  yield_to<&Driver::graph_upload, &Driver::mem_alloc_managed, &Driver::array_create,
            &Driver::array_3d_create, &Driver::mipmapped_array_create>(table);
   wrap(table.mem_free, mem_free);
   wrap(table.mem_get_info, mem_get_info);

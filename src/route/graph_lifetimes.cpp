@@ -2,6 +2,7 @@
 // what the driver refuses for its own.
 #include "graph/graph_memory.hpp"
 #include "route/hooks.hpp"
+#include "route/pressure.hpp"
 
 namespace poolshim::route {
 namespace {
@@ -10,7 +11,12 @@ bool has_our_nodes(CUgraph graph) { return graph::in_use() && graph::has_memory_
 
 template <class Call>
 CUresult instantiate(CUgraphExec* executable, CUgraph graph, cuuint64_t flags, Call call) {
-  if (!has_our_nodes(graph)) return call();
+  if (!has_our_nodes(graph)) {
+    const CUresult result = yielding(0, call);
+    // The handle may be that of an executable that died with its context.
+    if (result == CUDA_SUCCESS && graph::in_use()) graph::executable_destroyed(*executable);
+    return result;
+  }
   if (graph::is_instantiated(graph)) return CUDA_ERROR_NOT_SUPPORTED;
   // A launch from the device would go unseen.
   if ((flags & CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH) != 0) return CUDA_ERROR_INVALID_VALUE;
@@ -36,9 +42,11 @@ CUresult instantiate_with_flags(CUgraphExec* executable, CUgraph graph, unsigned
 CUresult instantiate_with_params(CUgraphExec* executable, CUgraph graph,
                                  CUDA_GRAPH_INSTANTIATE_PARAMS* params) {
   const auto call = [&] { return below.graph_instantiate_with_params(executable, graph, params); };
-  if (params == nullptr || !has_our_nodes(graph)) return call();
-  params->result_out = CUDA_GRAPH_INSTANTIATE_ERROR;  // Stands only if we refuse.
-  params->hErrNode_out = nullptr;
+  if (params == nullptr) return call();
+  if (has_our_nodes(graph)) {
+    params->result_out = CUDA_GRAPH_INSTANTIATE_ERROR;  // Stands only if we refuse.
+    params->hErrNode_out = nullptr;
+  }
   return instantiate(executable, graph, params->flags, call);
 }
 
@@ -66,9 +74,12 @@ CUresult exec_update(CUgraphExec executable, CUgraph graph, CUgraphExecUpdateRes
                 [&] { return below.graph_exec_update(executable, graph, info); });
 }
 
+// The driver's own memory nodes take their memory here.
 CUresult launch(CUgraphExec executable, CUstream stream) {
-  return graph::in_use() ? graph::launch(executable, stream)
-                         : below.graph_launch(executable, stream);
+  return yielding(0, [&] {
+    return graph::in_use() ? graph::launch(executable, stream)
+                           : below.graph_launch(executable, stream);
+  });
 }
 
 // Both are forgotten first, since the driver may give the handle to another thread at once.

@@ -20,6 +20,9 @@ void wrap(Function& slot, std::type_identity_t<Function> function) {
 void hook_native(Driver& table);
 void hook_async(Driver& table);
 void hook_pool_api(Driver& table);
+void hook_pinned(Driver& table);
+void hook_malloc(Driver& table);
+void hook_contexts(Driver& table);
 void hook_copies(Driver& table);
 void hook_capabilities(Driver& table);
 void hook_device_memory(Driver& table);

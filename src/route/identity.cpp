@@ -5,6 +5,7 @@
 #include "log/log.hpp"
 #include "pool/ranges.hpp"
 #include "pool/stream_pool.hpp"
+#include "route/caches.hpp"
 #include "route/hooks.hpp"
 #include "route/whole_blocks.hpp"
 
@@ -13,14 +14,22 @@ namespace {
 
 struct Pointer {
   explicit Pointer(Address address) {
-    const ranges::Owner owner = ranges::owner_of(address);
-    if (owner.pool == nullptr) return;
-    is_ours = true;
-    pool = owner.pool->settings().handle;
-    block = address_map.identify(address, owner.floor);
+    if (const ranges::Owner owner = ranges::owner_of(address); owner.pool != nullptr) {
+      is_ours = is_pooled = true;
+      pool = owner.pool->settings().handle;
+      block = address_map.identify(address, owner.floor);
+      return;
+    }
+    auto cached = pinned_cache().look_up(address);
+    if (!cached.is_ours) cached = malloc_cache().look_up(address);
+    is_ours = cached.is_ours;
+    block = cached.block;
   }
 
+  [[nodiscard]] bool is_free() const { return is_ours && !block; }
+
   bool is_ours = false;
+  bool is_pooled = false;  // Else it is a whole allocation, though perhaps a larger one.
   CUmemoryPool pool = nullptr;
   std::optional<BlockIdentity> block;  // None if it is ours but free.
 };
@@ -42,10 +51,14 @@ void clear_flag(void* value) { store<char>(value, 0); }
 
 void correct(CUpointer_attribute attribute, void* value, const Pointer& pointer) {
   switch (attribute) {
-    case CU_POINTER_ATTRIBUTE_CONTEXT: return store<CUcontext>(value, nullptr);
     case CU_POINTER_ATTRIBUTE_BUFFER_ID: return store(value, pointer.block->buffer_id);
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: return store(value, pointer.block->address);
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE: return store(value, pointer.block->size);
+    default: break;
+  }
+  if (!pointer.is_pooled) return;
+  switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_CONTEXT: return store<CUcontext>(value, nullptr);
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE: return store(value, pointer.pool);
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
     case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE: return clear_flag(value);
@@ -55,7 +68,7 @@ void correct(CUpointer_attribute attribute, void* value, const Pointer& pointer)
 
 CUresult pointer_get_attribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
   const Pointer pointer(address);
-  if (pointer.is_ours && !pointer.block) address = unknown_address();
+  if (pointer.is_free()) address = unknown_address();
   if (attribute == CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE && value != nullptr) {
     // A driver before 11.3 does not know this attribute.
     if (CUmemoryPool pool = pointer.block ? pointer.pool : whole::pool_of(address)) {
@@ -71,7 +84,7 @@ CUresult pointer_get_attribute(void* value, CUpointer_attribute attribute, CUdev
 CUresult pointer_get_attributes(unsigned count, CUpointer_attribute* attributes, void** values,
                                 CUdeviceptr address) {
   const Pointer pointer(address);
-  const bool is_free = pointer.is_ours && !pointer.block;
+  const bool is_free = pointer.is_free();
   const CUresult result = below.pointer_get_attributes(count, attributes, values,
                                                        is_free ? unknown_address() : address);
   for (unsigned i = 0; result == CUDA_SUCCESS && i < count; ++i) {
@@ -109,8 +122,10 @@ bool is_in_driver_pool(Address address) {
 // For a slab the driver would succeed, and the importer would read the start of the slab.
 CUresult ipc_get_mem_handle(CUipcMemHandle* handle, CUdeviceptr address) {
   const bool ours = is_ours(address);
-  const CUresult result =
-      ours ? CUDA_ERROR_INVALID_VALUE : below.ipc_get_mem_handle(handle, address);
+  malloc_cache().mark_exported(address);
+  const CUresult result = Pointer(address).is_free() || ours
+                              ? CUDA_ERROR_INVALID_VALUE
+                              : below.ipc_get_mem_handle(handle, address);
   if (result == CUDA_ERROR_INVALID_VALUE && (ours || is_in_driver_pool(address))) {
     log::warning("cuIpcGetMemHandle",
                  "memory from cudaMallocAsync cannot be exported with legacy IPC; set "
@@ -137,7 +152,8 @@ void hook_identity(Driver& table) {
   wrap(table.mem_get_address_range, mem_get_address_range);
   wrap(table.ipc_get_mem_handle, ipc_get_mem_handle);
   wrap(table.mem_retain_allocation_handle, mem_retain_allocation_handle);
-  table.mem_pool_export_pointer = mem_pool_export_pointer;
+  if (options().async != AsyncChoice::native)
+    table.mem_pool_export_pointer = mem_pool_export_pointer;
 }
 
 }  // namespace poolshim::route

@@ -3,7 +3,9 @@
 
 #include "graph/graph_memory.hpp"
 #include "log/log.hpp"
+#include "route/caches.hpp"
 #include "route/captures.hpp"
+#include "route/contexts.hpp"
 #include "route/deferred_frees.hpp"
 #include "route/hooks.hpp"
 #include "route/lost_blocks.hpp"
@@ -25,7 +27,7 @@ CUresult stream_destroy(CUstream handle) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
   below.stream_is_capturing(handle, &status);
   close_lanes(*stream, status == CU_STREAM_CAPTURE_STATUS_NONE);
-  forget_stream(handle);
+  forget_stream(*stream);
   const CUresult result = (below.*Slot)(handle);
   abandon_capture(*stream);
   return result;
@@ -33,16 +35,24 @@ CUresult stream_destroy(CUstream handle) {
 
 // `warn` is off for a release, which is how the runtime ends a program that freed nothing.
 void clean_up_after(const Context& context, std::string_view call, bool warn) {
-  abandon_captures(context);
-  forget_peer_access(context);
-  deferred::forget(context);
-  std::vector<Address> dead = whole::forget(context);
+  std::vector<Address> dead;
   const auto note = [&](const std::vector<Address>& more) {
     dead.insert(dead.end(), more.begin(), more.end());
   };
-  note(graph::forget(context));
+  // Its own slabs come first: a pool that is given their addresses waits for that, under its lock.
   const auto pools = stream_pools();
-  for (const auto& pool : *pools) note(pool->forget(context));
+  for (const auto& pool : *pools) {
+    if (pool->context() == &context) note(pool->forget(context));
+  }
+  forget_cached(context);
+  abandon_captures(context);
+  forget_peer_access(context);
+  deferred::forget(context);
+  note(whole::forget(context));
+  note(graph::forget(context));
+  for (const auto& pool : *pools) {
+    if (pool->context() != &context) pool->forget(context);
+  }
   drop_finished_pools();
 
   lost::add(dead);
@@ -70,12 +80,31 @@ CUresult end_context(const std::shared_ptr<Context>& context, std::string_view n
   return result;
 }
 
+// It is struck off first, since the driver may give its handle to another thread at once.
+template <class Call, class Ended>
+CUresult end_created_context(CUcontext handle, std::string_view name, Call call, Ended ended) {
+  const bool was_created = forget_created_context(handle);
+  const CUresult result = end_context(known_context(handle), name, true, call, ended);
+  if (was_created && (result != CUDA_SUCCESS || !ended())) note_created_context(handle);
+  return result;
+}
+
 bool always() { return true; }
 
 template <auto Slot>
 CUresult ctx_destroy(CUcontext handle) {
-  return end_context(
-      known_context(handle), "cuCtxDestroy", true, [&] { return (below.*Slot)(handle); }, always);
+  return end_created_context(
+      handle, "cuCtxDestroy", [&] { return (below.*Slot)(handle); }, always);
+}
+
+// The last detach destroys the context, which is the current one, and so pops it.
+CUresult ctx_detach(CUcontext handle) {
+  const auto was_last = [&] {
+    CUcontext current = nullptr;
+    return below.ctx_get_current(&current) == CUDA_SUCCESS && current != handle;
+  };
+  return end_created_context(
+      handle, "cuCtxDetach", [&] { return below.ctx_detach(handle); }, was_last);
 }
 
 template <auto Slot>
@@ -87,12 +116,7 @@ CUresult primary_ctx_reset(CUdevice device) {
 
 template <auto Slot>
 CUresult primary_ctx_release(CUdevice device) {
-  const auto was_last = [&] {
-    unsigned flags = 0;
-    int active = 0;
-    below.device_primary_ctx_get_state(device, &flags, &active);
-    return active == 0;
-  };
+  const auto was_last = [&] { return !is_primary_active(device); };
   return end_context(
       known_primary_context(device), "cuDevicePrimaryCtxRelease", false,
       [&] { return (below.*Slot)(device); }, was_last);
@@ -106,8 +130,8 @@ CUresult green_ctx_destroy(CUgreenCtx green) {
   below.ctx_from_green_ctx(&handle, green);
   const std::shared_ptr<Context> context = known_context(handle);
   if (context != nullptr && has_stream_pools()) call_in(*context, below.ctx_synchronize);
-  return end_context(
-      context, "cuGreenCtxDestroy", true, [&] { return below.green_ctx_destroy(green); }, always);
+  return end_created_context(
+      handle, "cuGreenCtxDestroy", [&] { return below.green_ctx_destroy(green); }, always);
 }
 #endif
 
@@ -116,6 +140,7 @@ CUresult green_ctx_destroy(CUgreenCtx green) {
 void hook_lifetimes(Driver& table) {
   wrap(table.stream_destroy_v1, stream_destroy<&Driver::stream_destroy_v1>);
   wrap(table.stream_destroy, stream_destroy<&Driver::stream_destroy>);
+  wrap(table.ctx_detach, ctx_detach);
   wrap(table.ctx_destroy_v1, ctx_destroy<&Driver::ctx_destroy_v1>);
   wrap(table.ctx_destroy, ctx_destroy<&Driver::ctx_destroy>);
   wrap(table.device_primary_ctx_reset_v1, primary_ctx_reset<&Driver::device_primary_ctx_reset_v1>);

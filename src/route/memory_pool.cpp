@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "route/contexts.hpp"
+#include "route/hooks.hpp"
+#include "route/host_pools.hpp"
 #include "route/peer_access.hpp"
 #include "route/pools.hpp"
 #include "route/pressure.hpp"
@@ -31,17 +34,27 @@ MemoryPool::MemoryPool(Device& device) : device_(device), has_driver_handle_(fal
   settings_->limit = round_up(device.memory, chunk_size);
 }
 
-MemoryPool::MemoryPool(Device& device, CUmemoryPool driver_handle, std::size_t max_size)
-    : device_(device), has_driver_handle_(driver_handle != nullptr) {
+MemoryPool::MemoryPool(Device& device, CUmemoryPool driver_handle, std::size_t max_size,
+                       int numa_node)
+    : device_(device), has_driver_handle_(driver_handle != nullptr), numa_node_(numa_node) {
   settings_->handle = has_driver_handle_ ? driver_handle : reinterpret_cast<CUmemoryPool>(this);
   settings_->device = device.ordinal;
   settings_->limit =
       round_up(max_size != 0 ? std::min(max_size, device.memory) : device.memory, chunk_size);
+  settings_->has_max_size = settings_->limit < device.memory;
+  settings_->may_cache = !settings_->on_host() && options().sees_all_calls;
+}
+
+std::unique_ptr<Backing> MemoryPool::make_backing(const std::shared_ptr<Context>& home) const {
+  if (settings_->on_host()) return make_pinned_backing(home, numa_node_);
+  return home != nullptr ? make_slab_backing(home)
+                         : make_vmm_backing(device_.ordinal, settings_->limit);
 }
 
 CUresult MemoryPool::home_for(const std::shared_ptr<Context>& user,
                               std::shared_ptr<Context>* home) {
   *home = user;
+  if (settings_->on_host()) return CUDA_SUCCESS;
   if (user == nullptr || user->device != device_.ordinal) {
     if (const CUresult result = find_primary_context(device_.ordinal, home)) return result;
   }
@@ -68,9 +81,7 @@ CUresult MemoryPool::stream_pool_for(const std::shared_ptr<Context>& user,
     *pool = *found;
     return CUDA_SUCCESS;
   }
-  *pool = std::make_shared<StreamPool>(
-      settings_, home != nullptr ? make_slab_backing(home)
-                                 : make_vmm_backing(device_.ordinal, settings_->limit));
+  *pool = std::make_shared<StreamPool>(settings_, make_backing(home));
   (*pool)->set_access(peers_locked());
   stream_pools_.push_back(*pool);
   add_stream_pool(*pool);
@@ -153,11 +164,15 @@ CUresult MemoryPool::check_access(std::span<const CUmemAccessDesc> access) const
   for (const CUmemAccessDesc& entry : access) {
     const int peer = entry.location.id;
     const bool grants = entry.flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+    if (settings_->on_host() && is_host_location(entry.location)) {
+      if (grants) continue;
+      return CUDA_ERROR_NOT_SUPPORTED;
+    }
     if (entry.location.type != CU_MEM_LOCATION_TYPE_DEVICE) return CUDA_ERROR_INVALID_VALUE;
     if (!is_device(peer)) return CUDA_ERROR_INVALID_DEVICE;
     if (peer == device_.ordinal && !grants) return CUDA_ERROR_INVALID_DEVICE;
     if (!grants && entry.flags != CU_MEM_ACCESS_FLAGS_PROT_NONE) return CUDA_ERROR_INVALID_VALUE;
-    if (peer == device_.ordinal || !grants) continue;
+    if (peer == device_.ordinal || !grants || settings_->on_host()) continue;
     int reachable = 0;
     below.device_can_access_peer(&reachable, peer, device_.ordinal);
     if (reachable == 0) return CUDA_ERROR_INVALID_DEVICE;
@@ -170,6 +185,7 @@ CUresult MemoryPool::set_access(std::span<const CUmemAccessDesc> access) {
   {
     const std::lock_guard lock(mutex_);
     for (const CUmemAccessDesc& entry : access) {
+      if (entry.location.type != CU_MEM_LOCATION_TYPE_DEVICE) continue;
       const auto known = peers_.find(entry.location.id);
       const auto before = known != peers_.end() ? known->second : CU_MEM_ACCESS_FLAGS_PROT_NONE;
       if (entry.location.id != device_.ordinal && entry.flags != before) changes.push_back(entry);
@@ -182,7 +198,10 @@ CUresult MemoryPool::set_access(std::span<const CUmemAccessDesc> access) {
   return grant_peer_access();
 }
 
-CUmemAccess_flags MemoryPool::access_from(int device) {
+std::optional<CUmemAccess_flags> MemoryPool::access_from(const CUmemLocation& location) {
+  if (settings_->on_host() && is_host_location(location)) return CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+  const int device = location.id;
+  if (location.type != CU_MEM_LOCATION_TYPE_DEVICE || !is_device(device)) return std::nullopt;
   if (device == device_.ordinal) return CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
   const std::lock_guard lock(mutex_);
   const auto found = peers_.find(device);

@@ -1,4 +1,4 @@
-// A device memory pool as the program sees it: a handle, attributes and statistics. Thread-safe.
+// A memory pool as the program sees it: a handle, attributes and statistics. Thread-safe.
 #pragma once
 
 #include <map>
@@ -8,13 +8,15 @@
 
 #include "pool/stream_pool.hpp"
 #include "route/device.hpp"
+#include "system/numa.hpp"
 
 namespace poolshim::route {
 
 class MemoryPool {
  public:
   // With no `driver_handle`, the handle is one of ours. `max_size` 0 means no limit.
-  MemoryPool(Device& device, CUmemoryPool driver_handle, std::size_t max_size);
+  MemoryPool(Device& device, CUmemoryPool driver_handle, std::size_t max_size,
+             int numa_node = any_numa_node);
   // The device's memory for graphs, which has no handle.
   explicit MemoryPool(Device& device);
 
@@ -22,9 +24,15 @@ class MemoryPool {
   [[nodiscard]] CUmemoryPool handle() const { return settings_->handle; }
   [[nodiscard]] bool has_driver_handle() const { return has_driver_handle_; }
   [[nodiscard]] Server server() const {
+    if (settings_->on_host()) return Server::heap;
     return has_driver_handle_ ? device_.server.load() : Device::own_server();
   }
   [[nodiscard]] const PoolSettings& settings() const { return *settings_; }
+  [[nodiscard]] int numa_node() const { return numa_node_; }
+
+  // A default pool cannot be destroyed.
+  void make_permanent() { permanent_ = true; }
+  [[nodiscard]] bool is_permanent() const { return permanent_; }
 
   // Where memory for a stream of `user` lives when it must live in a context.
   CUresult home_for(const std::shared_ptr<Context>& user, std::shared_ptr<Context>* home);
@@ -40,8 +48,11 @@ class MemoryPool {
   // Checks a request as the driver would.
   [[nodiscard]] CUresult check_access(std::span<const CUmemAccessDesc> access) const;
   CUresult set_access(std::span<const CUmemAccessDesc> access);
-  CUmemAccess_flags access_from(int device);
+  // None for a location that cannot be asked about.
+  std::optional<CUmemAccess_flags> access_from(const CUmemLocation& location);
   std::vector<CUmemAccessDesc> peers();
+  // Makes slabs reachable from the peers' contexts.
+  CUresult grant_peer_access();
 
   // For Server::whole.
   void count_whole(std::size_t bytes);
@@ -49,13 +60,16 @@ class MemoryPool {
   PoolUsage whole_usage();
 
   void destroy();
+  [[nodiscard]] bool is_destroyed() const { return destroyed_; }
 
  private:
   [[nodiscard]] std::vector<CUmemAccessDesc> peers_locked() const;
-  CUresult grant_peer_access();
+  [[nodiscard]] std::unique_ptr<Backing> make_backing(const std::shared_ptr<Context>& home) const;
 
   Device& device_;
   const bool has_driver_handle_;
+  const int numa_node_ = any_numa_node;
+  bool permanent_ = false;
   const std::shared_ptr<PoolSettings> settings_ = std::make_shared<PoolSettings>();
   std::atomic<bool> follow_event_dependencies_{true};  // A permission that we do not use.
 
@@ -64,7 +78,7 @@ class MemoryPool {
   std::vector<std::shared_ptr<Context>> homes_;
   std::map<int, CUmemAccess_flags> peers_;
   PoolUsage whole_;
-  bool destroyed_ = false;
+  std::atomic<bool> destroyed_{false};
 };
 
 }  // namespace poolshim::route

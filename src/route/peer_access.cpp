@@ -2,9 +2,11 @@
 
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "pool/immortal.hpp"
 #include "route/hooks.hpp"
+#include "route/pools.hpp"
 #include "route/streams.hpp"
 
 namespace poolshim::route {
@@ -14,6 +16,7 @@ namespace {
 struct Links {
   std::mutex mutex;  // Held across the driver's call, so that the two records agree.
   std::map<std::pair<CUcontext, CUcontext>, bool> wanted_by_program;
+  std::set<int> cut_off;  // Devices whose links ended with their primary context.
 };
 
 template <class Call>
@@ -37,6 +40,19 @@ CUresult ctx_disable_peer_access(CUcontext peer) {
                   [&] { return below.ctx_disable_peer_access(peer); });
 }
 
+// A pool's access outlasts a reset of the peer.
+CUresult primary_ctx_retain(CUcontext* handle, CUdevice device) {
+  if (const CUresult result = below.device_primary_ctx_retain(handle, device)) return result;
+  auto& links = immortal<Links>();
+  std::unique_lock lock(links.mutex);
+  const bool was_cut_off = links.cut_off.erase(device) > 0;
+  lock.unlock();
+  if (was_cut_off) {
+    for (const auto& pool : memory_pools()) pool->grant_peer_access();
+  }
+  return CUDA_SUCCESS;
+}
+
 }  // namespace
 
 CUresult enable_peer_access(int device, const std::shared_ptr<Context>& home) {
@@ -58,11 +74,13 @@ void forget_peer_access(const Context& context) {
   auto& links = immortal<Links>();
   const std::lock_guard lock(links.mutex);
   std::erase_if(links.wanted_by_program, [&](const auto& link) {
+    if (link.first.first == context.handle) links.cut_off.insert(context.device);
     return link.first.first == context.handle || link.first.second == context.handle;
   });
 }
 
 void hook_peer_access(Driver& table) {
+  wrap(table.device_primary_ctx_retain, primary_ctx_retain);
   wrap(table.ctx_enable_peer_access, ctx_enable_peer_access);
   wrap(table.ctx_disable_peer_access, ctx_disable_peer_access);
 }

@@ -3,7 +3,9 @@
 #include <cstring>
 
 #include "log/log.hpp"
+#include "route/contexts.hpp"
 #include "route/hooks.hpp"
+#include "route/host_pools.hpp"
 #include "route/pressure.hpp"
 #include "route/streams.hpp"
 
@@ -19,7 +21,7 @@ CUresult unless_unsupplied(CUresult result, std::string_view call) {
   if (result == CUDA_ERROR_NOT_SUPPORTED) {
     log::warning(call,
                  "the driver does not support this kind of pool, and poolshim supplies only device "
-                 "pools that are not shared between processes");
+                 "and host pools that are not shared between processes");
   }
   return result;
 }
@@ -70,10 +72,27 @@ bool names_no_memory(const CUmemLocation& location, CUmemAllocationType type) {
          location.type > CU_MEM_LOCATION_TYPE_HOST_NUMA;
 }
 
+bool is_plain_host_memory(const CUmemLocation& location, CUmemAllocationType type) {
+  return is_host_location(location) && type == CU_MEM_ALLOCATION_TYPE_PINNED;
+}
+
+CUresult create_host_pool(CUmemoryPool* handle, const CUmemPoolProps& properties) {
+  bool ours = false;
+  if (const CUresult result = serves_host_pools(properties.location, &ours)) return result;
+  if (!ours) return below.mem_pool_create(handle, &properties);
+  if (properties.win32SecurityAttributes != nullptr) return CUDA_ERROR_INVALID_VALUE;
+  *handle = make_host_pool(properties.location, properties.maxSize)->handle();
+  return CUDA_SUCCESS;
+}
+
 CUresult mem_pool_create(CUmemoryPool* handle, const CUmemPoolProps* properties) {
   if (handle == nullptr || properties == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  if (!is_plain_device_memory(properties->location, properties->allocType) ||
-      properties->handleTypes != CU_MEM_HANDLE_TYPE_NONE || properties->usage != 0) {
+  const bool is_ordinary =
+      properties->handleTypes == CU_MEM_HANDLE_TYPE_NONE && properties->usage == 0;
+  if (is_ordinary && is_plain_host_memory(properties->location, properties->allocType)) {
+    return create_host_pool(handle, *properties);
+  }
+  if (!is_ordinary || !is_plain_device_memory(properties->location, properties->allocType)) {
     const CUresult result = below.mem_pool_create(handle, properties);
     return names_no_memory(properties->location, properties->allocType)
                ? for_unknown_pool(result)
@@ -103,12 +122,13 @@ CUresult mem_pool_destroy(CUmemoryPool handle) {
     invalidate_routes();  // It may have been current.
     return for_unknown_pool(result);
   }
-  if (pool == default_pool(pool->device())) return CUDA_ERROR_INVALID_VALUE;
+  if (pool->is_permanent()) return CUDA_ERROR_INVALID_VALUE;
   if (pool->has_driver_handle()) {
     if (const CUresult result = below.mem_pool_destroy(handle)) return result;
   }
   destroy_pool(pool);
-  pool->trim(0);
+  // Without a way to see all of a context's work, freeing a slab could wait, which this may not.
+  if (pool->device().has_vmm || can_mark_contexts()) pool->trim(0);
   drop_finished_pools();
   return CUDA_SUCCESS;
 }
@@ -149,11 +169,9 @@ CUresult mem_pool_get_access(CUmemAccess_flags* flags, CUmemoryPool handle,
   const std::shared_ptr<MemoryPool> pool = find_pool(handle);
   if (pool == nullptr) return for_unknown_pool(below.mem_pool_get_access(flags, handle, location));
   if (pool->has_driver_handle()) return below.mem_pool_get_access(flags, handle, location);
-  if (flags == nullptr || location == nullptr || location->type != CU_MEM_LOCATION_TYPE_DEVICE ||
-      !is_device(location->id)) {
-    return CUDA_ERROR_INVALID_VALUE;
-  }
-  *flags = pool->access_from(location->id);
+  const auto access = location != nullptr ? pool->access_from(*location) : std::nullopt;
+  if (flags == nullptr || !access) return CUDA_ERROR_INVALID_VALUE;
+  *flags = *access;
   return CUDA_SUCCESS;
 }
 
@@ -195,15 +213,26 @@ CUresult mem_pool_import(CUmemoryPool* handle, void* shared, CUmemAllocationHand
 }
 
 #if CUDA_VERSION >= 13000
+CUresult give(CUmemoryPool* handle, const std::shared_ptr<MemoryPool>& pool) {
+  if (handle == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  *handle = pool->handle();
+  return CUDA_SUCCESS;
+}
+
 // The three calls by location: for a device's plain memory, they are the calls by device.
-template <class ByDevice, class ByDriver>
+template <class ByDevice, class ByHost, class ByDriver>
 CUresult by_location(std::string_view call, const CUmemLocation* location, CUmemAllocationType type,
-                     ByDevice by_device, ByDriver by_driver) {
+                     ByDevice by_device, ByHost by_host, ByDriver by_driver) {
   if (location == nullptr) return CUDA_ERROR_INVALID_VALUE;
   if (is_plain_device_memory(*location, type)) {
     Device* device = nullptr;
     const CUresult result = find_pool_device(location->id, &device);
     return result != CUDA_SUCCESS ? result : by_device(location->id);
+  }
+  if (is_plain_host_memory(*location, type)) {
+    bool ours = false;
+    if (const CUresult result = serves_host_pools(*location, &ours)) return result;
+    if (ours) return by_host();
   }
   return names_no_memory(*location, type) ? for_unknown_pool(by_driver())
                                           : unless_unsupplied(by_driver(), call);
@@ -214,6 +243,7 @@ CUresult mem_get_default_mem_pool(CUmemoryPool* handle, CUmemLocation* location,
   return by_location(
       "cuMemGetDefaultMemPool", location, type,
       [&](int device) { return device_get_default_mem_pool(handle, device); },
+      [&] { return give(handle, default_host_pool(*location)); },
       [&] { return below.mem_get_default_mem_pool(handle, location, type); });
 }
 
@@ -221,6 +251,7 @@ CUresult mem_get_mem_pool(CUmemoryPool* handle, CUmemLocation* location, CUmemAl
   return by_location(
       "cuMemGetMemPool", location, type,
       [&](int device) { return device_get_mem_pool(handle, device); },
+      [&] { return give(handle, current_host_pool(*location)); },
       [&] { return below.mem_get_mem_pool(handle, location, type); });
 }
 
@@ -228,6 +259,10 @@ CUresult mem_set_mem_pool(CUmemLocation* location, CUmemAllocationType type, CUm
   return by_location(
       "cuMemSetMemPool", location, type,
       [&](int device) { return device_set_mem_pool(device, handle); },
+      [&] {
+        return set_current_host_pool(*location, find_pool(handle)) ? CUDA_SUCCESS
+                                                                   : CUDA_ERROR_INVALID_VALUE;
+      },
       [&] {
         return find_pool(handle) != nullptr ? CUDA_ERROR_INVALID_VALUE
                                             : below.mem_set_mem_pool(location, type, handle);

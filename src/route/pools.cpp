@@ -59,9 +59,8 @@ std::vector<log::Usage> summarise() {
   std::vector<log::Usage> summary;
   for (const auto& [ordinal, usage] : totals) {
     if (usage.allocations == 0) continue;
-    summary.push_back({ordinal, log::Feature::async, usage.allocations + usage.frees,
-                       usage.allocations - usage.misses, usage.used_peak, usage.reserved_peak,
-                       usage.used});
+    const auto feature = ordinal == host_ordinal ? log::Feature::host_pool : log::Feature::async;
+    summary.push_back(summary_of(ordinal, feature, usage));
   }
   return summary;
 }
@@ -69,10 +68,11 @@ std::vector<log::Usage> summarise() {
 DevicePools& pools_of(Registry& registry, Device& device) {
   if (registry.by_device.empty()) log::add_summary_source(summarise);
   DevicePools& pools = registry.by_device[device.ordinal];
-  if (pools.default_pool == nullptr) {
+  if (pools.default_pool == nullptr && device.ordinal != host_ordinal) {
     pools.graphs = std::make_shared<MemoryPool>(device);
     pools.default_pool = std::make_shared<MemoryPool>(
         device, device.driver_has_pools ? device.driver_default_pool : nullptr, 0);
+    pools.default_pool->make_permanent();
     registry.by_handle[pools.default_pool->handle()] = pools.default_pool;
   }
   return pools;
@@ -85,6 +85,17 @@ std::shared_ptr<MemoryPool> find_pool(CUmemoryPool handle) {
   const std::lock_guard lock(registry.mutex);
   const auto found = registry.by_handle.find(handle);
   return found != registry.by_handle.end() ? found->second : nullptr;
+}
+
+std::vector<std::shared_ptr<MemoryPool>> memory_pools() {
+  auto& registry = immortal<Registry>();
+  const std::lock_guard lock(registry.mutex);
+  std::vector<std::shared_ptr<MemoryPool>> pools;
+  for (const auto& [handle, pool] : registry.by_handle) pools.push_back(pool);
+  for (const auto& [ordinal, device] : registry.by_device) {
+    if (device.graphs != nullptr) pools.push_back(device.graphs);
+  }
+  return pools;
 }
 
 void add_pool(std::shared_ptr<MemoryPool> pool) {
@@ -181,6 +192,16 @@ void drop_finished_pools() {
 void close_lanes(const Stream& stream, bool can_record) {
   const auto snapshot = stream_pools();
   for (const auto& pool : *snapshot) pool->close_lane(stream.id, can_record);
+}
+
+log::Usage summary_of(int device, log::Feature feature, const PoolUsage& usage) {
+  return {device,
+          feature,
+          usage.allocations,
+          usage.allocations - usage.misses,
+          usage.used_peak,
+          usage.reserved_peak,
+          usage.used};
 }
 
 }  // namespace poolshim::route

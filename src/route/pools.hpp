@@ -10,6 +10,8 @@ namespace poolshim::route {
 
 // Null for a handle that only the driver knows: an exportable, imported or managed pool.
 std::shared_ptr<MemoryPool> find_pool(CUmemoryPool handle);
+// Those of graphs too.
+std::vector<std::shared_ptr<MemoryPool>> memory_pools();
 void add_pool(std::shared_ptr<MemoryPool> pool);
 // Also makes the default pool current again, if need be.
 void destroy_pool(const std::shared_ptr<MemoryPool>& pool);
@@ -28,5 +30,7 @@ void add_stream_pool(std::shared_ptr<StreamPool> pool);
 void drop_finished_pools();
 
 void close_lanes(const Stream& stream, bool can_record);
+
+log::Usage summary_of(int device, log::Feature feature, const PoolUsage& usage);
 
 }  // namespace poolshim::route

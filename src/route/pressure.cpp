@@ -6,6 +6,7 @@
 
 #include "graph/graph_memory.hpp"
 #include "pool/limits.hpp"
+#include "route/caches.hpp"
 #include "route/captures.hpp"
 #include "route/deferred_frees.hpp"
 #include "route/hooks.hpp"
@@ -16,9 +17,10 @@ namespace {
 
 std::size_t minus(std::size_t bytes, std::size_t less) { return bytes - std::min(bytes, less); }
 
-std::size_t retained_bytes(int ordinal) {
-  Device* device = nullptr;
-  return find_device(ordinal, &device) == CUDA_SUCCESS ? options().retain.of(device->memory) : 0;
+// The caches and the pools share one budget.
+std::size_t retained_bytes(int device) {
+  return minus(device == host_ordinal ? pinned_budget() : device_budget(device),
+               cached_bytes(device));
 }
 
 std::size_t threshold_of(const StreamPool& pool) {
@@ -35,23 +37,12 @@ bool is_within(std::size_t budget, const StreamPools& pools, int device) {
 
 }  // namespace
 
+bool holds_memory() { return has_stream_pools() || deferred::any() || !malloc_cache().is_empty(); }
+
 void poll_thoroughly(StreamPool& pool) {
   pool.poll();
   if (const NoCapture quiet; quiet) pool.poll_streams();
-}
-
-bool is_quiet(Context& context) {
-  const NoCapture no_capture;
-  const ContextUse use(context);
-  if (!no_capture || !use) return false;
-  // The legacy stream answers for all blocking streams too, the per-thread ones among them.
-  const auto is_idle = [&](CUstream stream) {
-    return call_in(context, [&] { return below.stream_query(stream); }) == CUDA_SUCCESS;
-  };
-  const auto snapshot = stream_pools();
-  return is_idle(CU_STREAM_LEGACY) && std::ranges::all_of(*snapshot, [&](const auto& pool) {
-           return pool->all_streams(context, is_idle);
-         });
+  pool.sift();
 }
 
 void release_excess(const Context* synchronised) {
@@ -81,8 +72,9 @@ void release_excess(const Context* synchronised) {
   if (any_retired) drop_finished_pools();
 }
 
-std::size_t yieldable_bytes(int device) {
-  std::size_t bytes = deferred::passed_bytes(device);
+std::size_t kept_by_pools(int device) {
+  if (!has_stream_pools()) return 0;
+  std::size_t bytes = 0;
   const auto pools = stream_pools();
   for (const auto& pool : *pools) {
     const std::size_t excess = minus(pool->reserved(), threshold_of(*pool));
@@ -93,17 +85,19 @@ std::size_t yieldable_bytes(int device) {
   return bytes;
 }
 
+std::size_t yieldable_bytes(int device) {
+  return deferred::passed_bytes(device) + cached_bytes(device) + kept_by_pools(device);
+}
+
 // Then only the pool's own memory can help.
 bool Relief::is_at_limit() const {
-  Device* device = nullptr;
-  return pool_ != nullptr && find_device(device_, &device) == CUDA_SUCCESS &&
-         pool_->limit < device->memory && pool_->room() < round_up(bytes_, chunk_size);
+  return pool_ != nullptr && pool_->has_max_size && pool_->room() < round_up(bytes_, chunk_size);
 }
 
 // Releasing can wait for the device, and costs the next requests time. Not for a lost cause.
 bool Relief::could_fit(const StreamPools& pools) const {
   const bool graphs_may_return = graph::expects_progress();
-  std::size_t spare = is_at_limit() ? 0 : deferred::bytes(device_);
+  std::size_t spare = is_at_limit() ? 0 : deferred::bytes(device_) + cached_bytes(device_);
   for (const auto& pool : pools) {
     const bool returning = graphs_may_return && pool->settings().handle == nullptr;
     spare += minus(pool->reserved(), returning ? 0 : pool->usage().used);
@@ -144,7 +138,11 @@ bool Relief::make_room() {
     poll_thoroughly(*pool);
     pool->release(0, StreamPool::Keep::about);
   }
-  if (!own_only) deferred::release_on(device_);
+  if (!own_only) {
+    deferred::release_on(device_);
+    drop_cached(device_);
+    more_expected_ = more_expected_ || (device_ == host_ordinal && cached_bytes(device_) > 0);
+  }
   drop_finished_pools();
   return true;
 }

@@ -7,15 +7,18 @@
 
 namespace poolshim::route {
 
+// False if we hold no device memory.
+bool holds_memory();
+
 // Looks for completed frees by every means that does not wait.
 void poll_thoroughly(StreamPool& pool);
-
-// Whether no stream that we know of in the context has work, so that freeing a slab will not wait.
-bool is_quiet(Context& context);
 
 // After a synchronisation: applies release thresholds and POOLSHIM_RETAIN. Slabs go back only if
 // their whole context, `synchronised`, was waited for.
 void release_excess(const Context* synchronised);
+
+// The pools' idle memory beyond their release thresholds.
+std::size_t kept_by_pools(int device);
 
 // What we hold on the device that the driver's pool would have given back by now.
 std::size_t yieldable_bytes(int device);
@@ -23,7 +26,8 @@ std::size_t yieldable_bytes(int device);
 // Makes room for a request that has run out of memory, one round at a time.
 class Relief {
  public:
-  // `bytes` is 0 if the size is not known. `pool` is the one that is asked, if it is ours.
+  // `device` may be the host. `bytes` is 0 if the size is not known. `pool` is the one that is
+  // asked, if it is ours.
   Relief(int device, std::size_t bytes, const PoolSettings* pool = nullptr)
       : device_(device), bytes_(bytes), pool_(pool) {}
 
@@ -57,6 +61,19 @@ CUresult with_room(int device, std::size_t bytes, const PoolSettings* pool, Atte
   if (result != CUDA_ERROR_OUT_OF_MEMORY) [[likely]]
     return result;
   return retry_with_room(Relief(device, bytes, pool), attempt);
+}
+
+// For one of the driver's calls that takes memory on the current device. `bytes` is 0 where only
+// the driver can work the size out.
+template <class Attempt>
+CUresult yielding(std::size_t bytes, Attempt attempt) {
+  const CUresult result = attempt();
+  CUdevice device = 0;
+  if (result != CUDA_ERROR_OUT_OF_MEMORY || !holds_memory() ||
+      below.ctx_get_device(&device) != CUDA_SUCCESS) {
+    return result;
+  }
+  return retry_with_room(Relief(device, bytes), attempt);
 }
 
 }  // namespace poolshim::route

@@ -29,21 +29,30 @@ Driver substitute(const Driver& lower, const Options& options) {
   below = without_gaps(lower);
 
   Driver table = lower;
-  if (options.async == AsyncChoice::native) {
+  const bool has_pools = options.async != AsyncChoice::native;
+  if (has_pools) {
+    hook_async(table);
+    hook_pool_api(table);
+    hook_capabilities(table);
+    hook_peer_access(table);
+    hook_graph_nodes(table);
+  } else {
     hook_native(table);
-    return table;
   }
-  hook_async(table);
-  hook_pool_api(table);
-  hook_capabilities(table);
-  hook_device_memory(table);
-  hook_identity(table);
-  hook_synchronisation(table);
-  hook_lifetimes(table);
-  hook_peer_access(table);
-  hook_captures(table);
-  hook_graph_nodes(table);
-  hook_graph_lifetimes(table);
+  if (has_pools || options.pinned != PinnedChoice::native ||
+      options.malloc != MallocChoice::native || options.copy == CopyChoice::staged) {
+    hook_device_memory(table);
+    hook_identity(table);
+    hook_synchronisation(table);
+    hook_contexts(table);
+    hook_lifetimes(table);
+    hook_captures(table);
+    hook_graph_lifetimes(table);
+  }
+  // These three call on through the table as it is by now.
+  hook_pinned(table);
+  hook_malloc(table);
+  hook_copies(table);
   return table;
 }
 

@@ -41,12 +41,6 @@ struct OwnStreams {
   std::vector<Stream> streams;
 };
 
-// Waits out a call that may be ending the context.
-bool survives(Context& context) {
-  const std::shared_lock waited(context.life);
-  return !context.dead;
-}
-
 // `context` counts only for the default streams.
 std::optional<Stream> look_up(CUstream handle, CUcontext context) {
   if (handle == CU_STREAM_PER_THREAD) {
@@ -92,7 +86,7 @@ std::shared_ptr<Context> known_context(CUcontext handle) {
 CUresult find_context(CUcontext handle, std::shared_ptr<Context>* context) {
   if (handle == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
   *context = known_context(handle);
-  if (*context != nullptr && survives(**context)) return CUDA_SUCCESS;
+  if (*context != nullptr && (*context)->survives()) return CUDA_SUCCESS;
 
   CUdevice device = 0;
   {
@@ -119,7 +113,7 @@ CUresult find_primary_context(int device, std::shared_ptr<Context>* context) {
     const std::lock_guard lock(identities.mutex);
     *context = identities.retained[device];
   }
-  if (*context != nullptr && survives(**context)) return CUDA_SUCCESS;
+  if (*context != nullptr && (*context)->survives()) return CUDA_SUCCESS;
   const RelaxedCapture relaxed;
   CUcontext handle = nullptr;
   if (const CUresult result = below.device_primary_ctx_retain(&handle, device)) return result;
@@ -136,16 +130,23 @@ std::shared_ptr<Context> known_primary_context(int device) {
     const auto on_device = [&](const auto& entry) { return entry.second->device == device; };
     if (std::ranges::none_of(identities.contexts, on_device)) return nullptr;
   }
-  // Only a retain gives the handle. While the context is active, it has no other effect.
+  return known_context(active_primary(device));
+}
+
+bool is_primary_active(int device) {
   unsigned flags = 0;
   int active = 0;
+  return below.device_primary_ctx_get_state(device, &flags, &active) == CUDA_SUCCESS && active != 0;
+}
+
+// Only a retain gives the handle. While the context is active, it has no other effect.
+CUcontext active_primary(int device) {
   CUcontext handle = nullptr;
-  if (below.device_primary_ctx_get_state(device, &flags, &active) != CUDA_SUCCESS || active == 0 ||
-      below.device_primary_ctx_retain(&handle, device) != CUDA_SUCCESS) {
+  if (!is_primary_active(device) || below.device_primary_ctx_retain(&handle, device) != 0) {
     return nullptr;
   }
   below.device_primary_ctx_release(device);
-  return known_context(handle);
+  return handle;
 }
 
 std::optional<Stream> known_stream(CUstream handle) {
@@ -156,7 +157,7 @@ std::optional<Stream> known_stream(CUstream handle) {
 
 CUresult find_stream(CUstream handle, Stream* stream) {
   if (handle == nullptr) handle = CU_STREAM_LEGACY;
-  if (std::optional<Stream> known = known_stream(handle); known && survives(*known->context)) {
+  if (std::optional<Stream> known = known_stream(handle); known && known->context->survives()) {
     *stream = std::move(*known);
     return CUDA_SUCCESS;
   }
@@ -167,16 +168,21 @@ CUresult find_stream(CUstream handle, Stream* stream) {
   std::shared_ptr<Context> context;
   if (const CUresult failure = find_context(context_handle, &context)) return failure;
   unsigned flags = CU_STREAM_DEFAULT;
-  if (!is_default_stream(handle)) below.stream_get_flags(handle, &flags);
+  if (!is_default_stream(handle)) {
+    if (const CUresult failure = below.stream_get_flags(handle, &flags)) return failure;
+  }
   *stream =
       enter({++streams_seen, handle, std::move(context), (flags & CU_STREAM_NON_BLOCKING) == 0});
   return CUDA_SUCCESS;
 }
 
-void forget_stream(CUstream handle) {
+void forget_stream(const Stream& stream) {
   auto& identities = immortal<Identities>();
   const std::lock_guard lock(identities.mutex);
-  identities.streams.erase(handle);
+  const auto found = identities.streams.find(stream.handle);
+  if (found != identities.streams.end() && found->second.id == stream.id) {
+    identities.streams.erase(found);
+  }
   invalidate_routes();
 }
 

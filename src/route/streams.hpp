@@ -31,7 +31,11 @@ std::optional<Stream> known_stream(CUstream handle);
 std::shared_ptr<Context> known_context(CUcontext handle);
 std::shared_ptr<Context> known_primary_context(int device);
 
-void forget_stream(CUstream handle);
+bool is_primary_active(int device);
+// Null if it is not active.
+CUcontext active_primary(int device);
+
+void forget_stream(const Stream& stream);
 
 // Runs `end`, a driver call that says whether it ended the context, while nothing of ours uses it.
 void while_ending(Context& context, const std::function<bool()>& end);

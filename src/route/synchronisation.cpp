@@ -1,4 +1,6 @@
 // The program's synchronisations prove frees complete, and are when pools shrink.
+#include "route/caches.hpp"
+#include "route/captures.hpp"
 #include "route/deferred_frees.hpp"
 #include "route/hooks.hpp"
 #include "route/pressure.hpp"
@@ -11,24 +13,38 @@ void report(const std::vector<Checkpoint>& checkpoints) {
   for (const Checkpoint& each : checkpoints) each.pool->reached(*each.lane, each.ticket);
 }
 
+bool is_legacy_stream_idle(const Context& context) {
+  const NoCapture no_capture;
+  return no_capture && call_in(context, [] { return below.stream_query(CU_STREAM_LEGACY); }) == 0;
+}
+
 // Tickets are drawn first: a free that another thread makes during the wait is not covered by it.
+//
+// A free on a blocking stream comes after the legacy stream's work, but a cached one has enqueued
+// nothing that waits for it. Recording an event now would wait for later work too, and could hang.
 template <auto Slot>
 CUresult wait_or_query(CUstream handle) {
-  std::vector<Checkpoint> checkpoints;
-  if (const std::optional<Stream> stream = known_stream(handle)) {
-    const auto pools = stream_pools();
-    for (const auto& pool : *pools) {
-      std::shared_ptr<Lane> lane = pool->find_lane(stream->id);
-      if (lane == nullptr) continue;
-      // The driver's free would have put the stream behind the legacy stream's work.
-      const std::optional<Ticket> ticket =
-          stream->blocking ? pool->fence_frees(*lane) : lane->draw_ticket();
-      if (ticket) checkpoints.push_back({pool, std::move(lane), *ticket});
+  const std::optional<Stream> stream =
+      options().sees_all_calls ? known_stream(handle) : std::nullopt;
+  if (!stream) return (below.*Slot)(handle);
+
+  std::vector<Checkpoint> certain;
+  std::vector<Checkpoint> behind_legacy;
+  const auto pools = stream_pools();
+  for (const auto& pool : *pools) {
+    const std::shared_ptr<Lane> lane = pool->find_lane(stream->id);
+    if (lane == nullptr) continue;
+    if (!stream->blocking || stream->handle == CU_STREAM_LEGACY) {
+      certain.push_back({pool, lane, lane->draw_ticket()});
+      continue;
     }
+    certain.push_back({pool, lane, pool->last_fenced(*lane)});
+    if (pool->has_unfenced_work(*lane)) behind_legacy.push_back({pool, lane, lane->draw_ticket()});
   }
-  const CUresult result = (below.*Slot)(handle);
-  if (result == CUDA_SUCCESS) report(checkpoints);
-  return result;
+  if (const CUresult result = (below.*Slot)(handle)) return result;
+  report(certain);
+  if (!behind_legacy.empty() && is_legacy_stream_idle(*stream->context)) report(behind_legacy);
+  return CUDA_SUCCESS;
 }
 
 CUresult stream_synchronize(CUstream handle) {
@@ -51,7 +67,8 @@ CUresult event_synchronize(CUevent event) {
 
 template <class Wait>
 CUresult synchronise_context(CUcontext handle, Wait wait) {
-  if (!has_stream_pools() && !deferred::any()) return wait();
+  const bool defers_pinned = options().pinned == PinnedChoice::deferred;
+  if (!has_stream_pools() && !deferred::any() && !defers_pinned) return wait();
   if (handle == nullptr) below.ctx_get_current(&handle);
   const std::shared_ptr<Context> context = known_context(handle);
   std::vector<Checkpoint> checkpoints;
@@ -62,6 +79,7 @@ CUresult synchronise_context(CUcontext handle, Wait wait) {
   if (const CUresult result = wait()) return result;
   report(checkpoints);
   if (context != nullptr) deferred::release_in(*context);
+  if (context != nullptr && defers_pinned) shrink_pinned_cache(pinned_budget(), context.get());
   release_excess(context.get());
   return CUDA_SUCCESS;
 }

@@ -1,12 +1,40 @@
 #include "route/thread_routes.hpp"
 
+#include "route/hooks.hpp"
 #include "route/pools.hpp"
 
 namespace poolshim::route {
 
-CUresult ThreadRoutes::resolve(Route& route, CUstream stream, CUmemoryPool pool) {
+// A driver before CUDA 12 has no stream ids, so there every call waits.
+CUresult Route::follow_frees() const {
+  unsigned long long id = 0;
+  if (below.stream_get_id(stream.handle, &id) == CUDA_SUCCESS && id + 1 == confirmed_id) {
+    return CUDA_SUCCESS;
+  }
+  const CUresult result = heap->follow_frees(*lane);
+  if (result == CUDA_SUCCESS) confirmed_id = id + 1;
+  return result;
+}
+
+bool ThreadRoutes::is_in_its_context(const Stream& stream) {
+  CUcontext context = nullptr;
+  return is_default_stream(stream.handle) ||
+         (below.stream_get_ctx(stream.handle, &context) == CUDA_SUCCESS &&
+          context == stream.context->handle);
+}
+
+CUresult ThreadRoutes::start(Route& route, CUstream stream) {
   route = {};
-  if (const CUresult result = find_stream(stream, &route.stream)) return result;
+  route.watched = options().sees_all_calls;
+  const CUresult result = find_stream(stream, &route.stream);
+  if (result != CUDA_SUCCESS || route.watched || is_in_its_context(route.stream)) return result;
+  close_lanes(route.stream, false);
+  forget_stream(route.stream);
+  return find_stream(stream, &route.stream);
+}
+
+CUresult ThreadRoutes::resolve(Route& route, CUstream stream, CUmemoryPool pool) {
+  if (const CUresult result = start(route, stream)) return result;
   if (const CUresult result = find_device(route.stream.context->device, &route.device)) {
     return result;
   }
@@ -25,8 +53,7 @@ CUresult ThreadRoutes::resolve(Route& route, CUstream stream, CUmemoryPool pool)
 }
 
 CUresult ThreadRoutes::resolve(Route& route, CUstream stream, StreamPool* heap) {
-  route = {};
-  if (const CUresult result = find_stream(stream, &route.stream)) return result;
+  if (const CUresult result = start(route, stream)) return result;
   route.server = Server::heap;
   route.heap = heap->shared_from_this();
   route.lane = heap->lane_for(route.stream);

@@ -23,6 +23,13 @@ struct Route {
   std::shared_ptr<MemoryPool> pool;  // Null if only the driver knows it, and for a free.
   Device* device = nullptr;          // The stream's. Null for a free.
   Stream stream;
+
+  // Where the program's calls go around us, a stream's end is not seen, and its handle may belong
+  // to the next one. That one is then put behind the first's frees. Not during a capture.
+  bool watched = true;
+  mutable unsigned long long confirmed_id = 0;
+  [[nodiscard]] CUresult confirm_stream() const { return watched ? CUDA_SUCCESS : follow_frees(); }
+  [[nodiscard]] CUresult follow_frees() const;
 };
 
 class ThreadRoutes {
@@ -52,7 +59,7 @@ class ThreadRoutes {
     *route = &slot;
     const std::uint64_t epoch = route_epoch.load(std::memory_order_acquire);
     if (slot.epoch == epoch && slot.handle == stream && slot.context == context &&
-        slot.pool_key == pool) [[likely]] {
+        slot.pool_key == pool && (slot.watched || is_in_its_context(slot.stream))) [[likely]] {
       return CUDA_SUCCESS;
     }
     slot.epoch = 0;
@@ -64,6 +71,8 @@ class ThreadRoutes {
     return CUDA_SUCCESS;
   }
 
+  static bool is_in_its_context(const Stream& stream);
+  static CUresult start(Route& route, CUstream stream);
   static CUresult resolve(Route& route, CUstream stream, CUmemoryPool pool);
   static CUresult resolve(Route& route, CUstream stream, StreamPool* heap);
 

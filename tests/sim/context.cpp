@@ -72,14 +72,6 @@ void activate(Context& context) {
   context.legacy_stream = &create_stream(context, CU_STREAM_DEFAULT);
 }
 
-Clock all_work(const Context& context) {
-  Clock clock;
-  for (const Timeline* timeline : context.timelines.all()) {
-    if (timeline->observed < timeline->issued) clock.join(timeline->clock);
-  }
-  return clock;
-}
-
 void deactivate(Context& context) {
   if (!context.active) return;
   const std::uint64_t id = context.id;
@@ -107,6 +99,7 @@ int attribute_of(const Device& device, int attribute) {
     case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY:
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
     case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
+    case CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM:
     case CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED: return 1;
     case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED: return device.has_vmm;
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
@@ -145,6 +138,14 @@ Context& usable(Context& context) {
 Context& current_context() { return usable(top_of_stack()); }
 
 Context& context_from(CUcontext handle) { return usable(known_context(handle)); }
+
+Clock all_work(const Context& context) {
+  Clock clock;
+  for (const Timeline* timeline : context.timelines.all()) {
+    if (timeline->observed < timeline->issued) clock.join(timeline->clock);
+  }
+  return clock;
+}
 
 void synchronize(Context& context) {
   finish(context, all_work(context));
@@ -242,6 +243,12 @@ void ctx_destroy(CUcontext handle) {
   if (!stack.empty() && stack.back() == &context) stack.pop_back();
 }
 
+// Nothing can attach here, so each detach is the last.
+void ctx_detach(CUcontext handle) {
+  require(handle == handle_of(&top_of_stack()), CUDA_ERROR_INVALID_CONTEXT);
+  ctx_destroy(handle);
+}
+
 void ctx_get_current(CUcontext* handle) {
   const std::vector<Context*>& stack = this_thread().stack;
   required(handle) = stack.empty() ? nullptr : handle_of(stack.back());
@@ -297,7 +304,12 @@ void ctx_disable_peer_access(CUcontext handle) {
 }
 
 #if CUDA_VERSION >= 12040
-// The simulator creates no green contexts, so every handle is wrong.
+void green_ctx_create(CUgreenCtx* /*green*/, CUdevResourceDesc /*resources*/, CUdevice /*device*/,
+                      unsigned /*flags*/) {
+  refuse(CUDA_ERROR_NOT_SUPPORTED);
+}
+
+// With no green contexts, every handle is wrong.
 void green_ctx_destroy(CUgreenCtx handle) {
   refuse(handle ? CUDA_ERROR_INVALID_CONTEXT : CUDA_ERROR_INVALID_VALUE);
 }

@@ -40,6 +40,8 @@ Context& usable(Context& context);
 Context& current_context();
 Context& context_from(CUcontext handle);
 
+Clock all_work(const Context& context);
+
 // Waits for all the context's work. May pause.
 void synchronize(Context& context);
 

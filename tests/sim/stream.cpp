@@ -295,6 +295,18 @@ void event_record_with_flags(CUevent event, CUstream stream, unsigned flags) {
   event_record(event, stream);
 }
 
+#if CUDA_VERSION >= 12050
+void ctx_record_event(CUcontext context_handle, CUevent event_handle) {
+  const Context& context = context_from(context_handle);
+  Event& event = event_from(event_handle);
+  require(event.context == &context, CUDA_ERROR_INVALID_HANDLE);
+  forbid_captures_in(context);
+  event.clock = all_work(context);
+  event.recorded = true;
+  event.capture = nullptr;
+}
+#endif
+
 void event_query(CUevent handle) { query(waitable_event(handle).clock); }
 
 void event_synchronize(CUevent handle) {

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace poolshim::copy {
+namespace poolshim {
 
 // Whether the whole range is ordinary memory that can be read, or written, without a signal. A
 // program may handle such a signal on its own thread, but on one of ours it would be fatal.
@@ -14,4 +14,4 @@ bool is_accessible(std::uintptr_t address, std::size_t bytes, bool write);
 // Does nothing before Linux 5.14.
 void populate(void* address, std::size_t bytes);
 
-}  // namespace poolshim::copy
+}  // namespace poolshim

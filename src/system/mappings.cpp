@@ -1,11 +1,11 @@
-#include "copy/mappings.hpp"
+#include "system/mappings.hpp"
 
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "copy/text_file.hpp"
+#include "system/text_file.hpp"
 
-namespace poolshim::copy {
+namespace poolshim {
 namespace {
 
 constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, which older headers lack.
@@ -44,4 +44,4 @@ void populate(void* address, std::size_t bytes) {
   madvise(reinterpret_cast<void*>(start / page * page), start % page + bytes, populate_write);
 }
 
-}  // namespace poolshim::copy
+}  // namespace poolshim

@@ -9,7 +9,7 @@
 #include <optional>
 #include <string_view>
 
-namespace poolshim::copy {
+namespace poolshim {
 
 // A file that cannot be opened has no lines.
 class TextFile {
@@ -49,4 +49,4 @@ inline std::uint64_t number_in(std::string_view text, int base = 10) {
   return value;
 }
 
-}  // namespace poolshim::copy
+}  // namespace poolshim

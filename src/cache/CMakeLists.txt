@@ -1,0 +1,3 @@
+add_library(poolshim_cache STATIC allocation_cache.cpp pinning.cpp)
+target_link_libraries(poolshim_cache PUBLIC poolshim_pool)
+set_target_properties(poolshim_cache PROPERTIES UNITY_BUILD ON)

@@ -1,0 +1,210 @@
+#include "cache/allocation_cache.hpp"
+
+#include <algorithm>
+
+namespace poolshim::cache {
+namespace {
+
+bool have_passed(std::vector<Marker>& markers) {
+  if (markers.empty()) return true;
+  const RelaxedCapture relaxed;
+  std::erase_if(markers, [](Marker& marker) { return marker.has_passed(); });
+  return markers.empty();
+}
+
+}  // namespace
+
+Address AllocationCache::reuse(const Context& context, unsigned flags, std::size_t size,
+                               std::size_t requested) {
+  const std::lock_guard lock(mutex_);
+  // The oldest of its class: if work still holds that one, it holds the later ones too.
+  const Class wanted{&context, flags, size};
+  const auto oldest = idle_.lower_bound(wanted);
+  if (oldest == idle_.end() || oldest->first != wanted) return 0;
+  Entry& entry = *oldest->second;
+  if (!have_passed(entry.markers)) return 0;
+  unlist(entry);
+  hand_over(entry, requested);
+  return entry.allocation.address;
+}
+
+void AllocationCache::add(const Allocation& allocation, std::size_t requested) {
+  const std::lock_guard lock(mutex_);
+  Entry& entry = enter(allocation);
+  hand_over(entry, requested);
+  ++usage_of(entry).misses;
+}
+
+void AllocationCache::add_idle(const Allocation& allocation) {
+  const std::lock_guard lock(mutex_);
+  make_idle(enter(allocation));
+}
+
+AllocationCache::Claim AllocationCache::claim(Address address, Allocation* allocation) {
+  if (is_empty()) return Claim::foreign;
+  const std::lock_guard lock(mutex_);
+  Entry* const entry = containing(address);
+  if (entry == nullptr) return Claim::foreign;
+  if (entry->allocation.address != address || entry->state != Entry::State::live) {
+    return Claim::invalid;
+  }
+  entry->state = Entry::State::claimed;
+  *allocation = entry->allocation;
+  return Claim::taken;
+}
+
+// Each of these two finds nothing if the context has died since the claim.
+void AllocationCache::keep(Address address, std::vector<Marker> markers) {
+  const std::lock_guard lock(mutex_);
+  Entry* const entry = containing(address);
+  if (entry == nullptr) return;
+  entry->markers = std::move(markers);
+  take_back(*entry);
+  make_idle(*entry);
+}
+
+CUresult AllocationCache::remove(Address address, const std::function<CUresult()>& free) {
+  std::unique_lock lock(mutex_);
+  Entry* const entry = containing(address);
+  if (entry == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  const std::size_t requested = entry->requested;
+  take_back(*entry);
+  const Allocation allocation = erase(*entry);
+  lock.unlock();
+
+  const CUresult result = free();
+  lock.lock();
+  if (result != CUDA_SUCCESS && !allocation.context->dead) {
+    Entry& restored = enter(allocation);
+    hand_over(restored, requested);
+    --usage_of(restored).allocations;
+    --usage_of(restored).frees;
+  }
+  return result;
+}
+
+AllocationCache::Lookup AllocationCache::look_up(Address address) {
+  if (is_empty()) return {};
+  const std::lock_guard lock(mutex_);
+  Entry* const entry = containing(address);
+  if (entry == nullptr) return {};
+  Lookup found{.is_ours = true, .is_registered = entry->allocation.registered, .block = {}};
+  if (entry->state != Entry::State::idle &&
+      address - entry->allocation.address < entry->requested) {
+    if (entry->buffer_id == 0) entry->buffer_id = new_buffer_id();
+    found.block = {entry->allocation.address, entry->requested, entry->buffer_id};
+  }
+  return found;
+}
+
+void AllocationCache::mark_exported(Address address) {
+  if (is_empty()) return;
+  const std::lock_guard lock(mutex_);
+  if (Entry* entry = containing(address)) entry->allocation.exported = true;
+}
+
+Allocations AllocationCache::evict(int device, std::size_t keep, const Context* only) {
+  const std::lock_guard lock(mutex_);
+  Allocations evicted;
+  for (auto next = idle_order_.begin(); next != idle_order_.end() && idle_on(device) > keep;) {
+    Entry& entry = **next++;
+    const Context* const context = entry.allocation.context.get();
+    if ((device == any_device || context->device == device) && (!only || context == only) &&
+        have_passed(entry.markers)) {
+      evicted.push_back(erase(entry));
+    }
+  }
+  return evicted;
+}
+
+std::size_t AllocationCache::idle_bytes(int device) {
+  if (is_empty()) return 0;
+  const std::lock_guard lock(mutex_);
+  return idle_on(device);
+}
+
+Allocations AllocationCache::forget(const Context& context) {
+  const std::lock_guard lock(mutex_);
+  Allocations dead;
+  for (auto next = entries_.begin(); next != entries_.end();) {
+    Entry& entry = next++->second;
+    if (entry.allocation.context.get() != &context) continue;
+    if (entry.state != Entry::State::idle) usage_of(entry).used -= entry.requested;
+    dead.push_back(erase(entry));
+  }
+  return dead;
+}
+
+std::map<int, PoolUsage> AllocationCache::usage_by_device() {
+  const std::lock_guard lock(mutex_);
+  return usage_;
+}
+
+AllocationCache::Entry& AllocationCache::enter(const Allocation& allocation) {
+  // A stale entry means that the driver has freed the memory where we could not see.
+  if (const auto stale = entries_.find(allocation.base); stale != entries_.end()) {
+    erase(stale->second);
+  }
+  Entry& entry = entries_[allocation.base];
+  entry.allocation = allocation;
+  usage_of(entry).reserved += allocation.size;
+  usage_of(entry).note_reserved();
+  empty_ = false;
+  return entry;
+}
+
+void AllocationCache::hand_over(Entry& entry, std::size_t requested) {
+  entry.state = Entry::State::live;
+  entry.requested = requested;
+  entry.buffer_id = 0;
+  PoolUsage& usage = usage_of(entry);
+  ++usage.allocations;
+  usage.used += requested;
+  usage.note_used();
+}
+
+void AllocationCache::take_back(Entry& entry) {
+  ++usage_of(entry).frees;
+  usage_of(entry).used -= entry.requested;
+}
+
+void AllocationCache::make_idle(Entry& entry) {
+  const Allocation& allocation = entry.allocation;
+  entry.state = Entry::State::idle;
+  entry.in_class =
+      idle_.emplace(Class{allocation.context.get(), allocation.flags, allocation.size}, &entry);
+  entry.in_order = idle_order_.insert(idle_order_.end(), &entry);
+  idle_bytes_[allocation.context->device] += allocation.size;
+}
+
+void AllocationCache::unlist(Entry& entry) {
+  idle_.erase(entry.in_class);
+  idle_order_.erase(entry.in_order);
+  idle_bytes_[entry.allocation.context->device] -= entry.allocation.size;
+}
+
+Allocation AllocationCache::erase(Entry& entry) {
+  if (entry.state == Entry::State::idle) unlist(entry);
+  usage_of(entry).reserved -= entry.allocation.size;
+  Allocation allocation = std::move(entry.allocation);
+  entries_.erase(allocation.base);
+  empty_ = entries_.empty();
+  return allocation;
+}
+
+AllocationCache::Entry* AllocationCache::containing(Address address) {
+  auto entry = entries_.upper_bound(address);
+  if (entry == entries_.begin()) return nullptr;
+  const Allocation& allocation = (--entry)->second.allocation;
+  return address < allocation.address + allocation.size ? &entry->second : nullptr;
+}
+
+std::size_t AllocationCache::idle_on(int device) const {
+  std::size_t bytes = 0;
+  for (const auto& [ordinal, idle] : idle_bytes_) {
+    bytes += device == any_device || ordinal == device ? idle : 0;
+  }
+  return bytes;
+}
+
+}  // namespace poolshim::cache

@@ -1,0 +1,104 @@
+// Keeps whole driver allocations for reuse, by context, flags and size class.
+//
+// Only the books: it makes no driver call but to poll markers, and its caller decides when a block
+// is safe to keep and does the real frees. Thread-safe; its lock is taken last.
+#pragma once
+
+#include <list>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <tuple>
+#include <vector>
+
+#include "pool/address_map.hpp"
+#include "pool/marker.hpp"
+#include "pool/stream_pool.hpp"
+
+namespace poolshim::cache {
+
+struct Allocation {
+  std::shared_ptr<Context> context;
+  unsigned flags = 0;
+  std::size_t size = 0;  // Usable from `address`.
+  Address address = 0;
+  Address base = 0;         // What the driver gave; `address` may be aligned up from it.
+  bool registered = false;  // Our own mapping, pinned with cuMemHostRegister.
+  bool exported = false;    // Another process may have it open.
+};
+using Allocations = std::vector<Allocation>;
+
+class AllocationCache {
+ public:
+  // A block of this class that all earlier work is done with, or 0.
+  Address reuse(const Context& context, unsigned flags, std::size_t size, std::size_t requested);
+  // A fresh allocation that the program is about to get.
+  void add(const Allocation& allocation, std::size_t requested);
+  // One that it has not asked for.
+  void add_idle(const Allocation& allocation);
+
+  // A free is `claim`, and then one of the two calls after it.
+  enum class Claim { foreign, invalid, taken };
+  Claim claim(Address address, Allocation* allocation);
+  void keep(Address address, std::vector<Marker> markers = {});
+  // `free` is the real free, or hands the allocation on. The books are closed first, as the driver
+  // may then give the address to another thread, and are opened again if it fails.
+  CUresult remove(Address address, const std::function<CUresult()>& free);
+
+  struct Lookup {
+    bool is_ours = false;
+    bool is_registered = false;
+    std::optional<BlockIdentity> block;  // None if it is idle, or beyond the requested bytes.
+  };
+  Lookup look_up(Address address);
+  void mark_exported(Address address);
+
+  // Each removes idle blocks, least recently used first, for the caller to free. `device` may be
+  // `any_device`. Blocks whose markers have not passed stay.
+  static constexpr int any_device = -1;
+  Allocations evict(int device, std::size_t keep, const Context* only = nullptr);
+  std::size_t idle_bytes(int device);
+
+  // Removes all of a dead context's blocks.
+  Allocations forget(const Context& context);
+
+  std::map<int, PoolUsage> usage_by_device();
+  [[nodiscard]] bool is_empty() const { return empty_.load(std::memory_order_relaxed); }
+
+ private:
+  using Class = std::tuple<const Context*, unsigned, std::size_t>;
+  struct Entry;
+  using Idle = std::multimap<Class, Entry*>;
+
+  struct Entry {
+    enum class State { live, claimed, idle };
+
+    Allocation allocation;
+    State state = State::live;
+    std::size_t requested = 0;
+    std::uint64_t buffer_id = 0;
+    std::vector<Marker> markers;
+    Idle::iterator in_class;
+    std::list<Entry*>::iterator in_order;
+  };
+
+  Entry& enter(const Allocation& allocation);
+  void hand_over(Entry& entry, std::size_t requested);
+  void take_back(Entry& entry);
+  void make_idle(Entry& entry);
+  void unlist(Entry& entry);
+  Allocation erase(Entry& entry);
+  Entry* containing(Address address);
+  PoolUsage& usage_of(const Entry& entry) { return usage_[entry.allocation.context->device]; }
+  [[nodiscard]] std::size_t idle_on(int device) const;
+
+  std::atomic<bool> empty_{true};
+  std::mutex mutex_;
+  std::map<Address, Entry> entries_;
+  Idle idle_;
+  std::list<Entry*> idle_order_;  // Oldest first.
+  std::map<int, std::size_t> idle_bytes_;
+  std::map<int, PoolUsage> usage_;
+};
+
+}  // namespace poolshim::cache

@@ -1,0 +1,105 @@
+#include "cache/pinning.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <bit>
+#include <csignal>
+#include <system_error>
+#include <thread>
+
+#include "system/resources.hpp"
+
+namespace poolshim::cache {
+namespace {
+
+constexpr std::size_t huge_page = std::size_t{2} << 20;
+
+void* pointer_to(Address address) { return reinterpret_cast<void*>(address); }
+
+// Most of the cost of pinning is the kernel clearing pages, which the driver does on one thread.
+void touch_in_parallel(Address address, std::size_t size) {
+  constexpr std::size_t most_threads = 12;
+  constexpr std::size_t least_share = 2 * huge_page;
+  std::atomic<std::size_t> next{0};
+  const auto touch = [&] {
+    for (std::size_t from = 0; (from = next.fetch_add(huge_page)) < size;) {
+      for (std::size_t at = from; at < std::min(size, from + huge_page); at += host_page) {
+        *static_cast<volatile char*>(pointer_to(address + at)) = 0;
+      }
+    }
+  };
+
+  // The threads inherit a mask that keeps the program's signals away from them.
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  std::vector<std::jthread> threads;
+  try {
+    const std::size_t wanted = std::min({most_threads, usable_cpus(), size / least_share});
+    while (threads.size() + 1 < wanted) threads.emplace_back(touch);
+  } catch (const std::exception&) {
+    // Fewer threads will do.
+  }
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  touch();
+}
+
+}  // namespace
+
+std::size_t pinned_size_class(std::size_t bytes) {
+  constexpr std::size_t classes = 8;
+  if (bytes < host_page) return round_up(bytes, block_alignment);
+  return round_up(bytes, std::max(host_page, std::bit_floor(bytes) / classes));
+}
+
+bool suits_huge_pages(const Allocation& allocation) {
+  constexpr std::size_t least = 8 * huge_page;
+  constexpr unsigned plain = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP;
+  int same_address = 0;
+  // Touching more than there is would get the process killed, where the driver says no.
+  return allocation.size >= least && (allocation.flags & ~plain) == 0 &&
+         below.device_get_attribute(&same_address,
+                                    CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM,
+                                    allocation.context->device) == CUDA_SUCCESS &&
+         same_address != 0 && allocation.size < host_memory() / 2;
+}
+
+bool pin_huge_pages(Allocation& allocation) {
+  const std::size_t size = allocation.size;
+  void* const mapping =
+      mmap(nullptr, size + huge_page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) return false;
+  const auto start = reinterpret_cast<Address>(mapping);
+  const Address address = round_up(start, huge_page);
+  if (address > start) munmap(mapping, address - start);
+  munmap(pointer_to(address + size), start + huge_page - address);
+
+  madvise(pointer_to(address), size, MADV_HUGEPAGE);
+  // After a fork, copy on write could move this process off the pages that the device knows.
+  madvise(pointer_to(address), size, MADV_DONTFORK);
+  touch_in_parallel(address, size);
+  if (below.mem_host_register(pointer_to(address), size,
+                              CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP) != 0) {
+    munmap(pointer_to(address), size);
+    return false;
+  }
+  allocation.address = allocation.base = address;
+  allocation.registered = true;
+  return true;
+}
+
+CUresult unpin(const Allocation& allocation) {
+  if (!allocation.registered) return below.mem_free_host(pointer_to(allocation.base));
+  const CurrentContext current(allocation.context->handle);
+  const CUresult result = below.mem_host_unregister(pointer_to(allocation.base));
+  if (result == CUDA_SUCCESS) unmap_if_registered(allocation);
+  return result;
+}
+
+void unmap_if_registered(const Allocation& allocation) {
+  if (allocation.registered) munmap(pointer_to(allocation.base), allocation.size);
+}
+
+}  // namespace poolshim::cache

@@ -1,0 +1,143 @@
+#include "route/contexts.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <set>
+
+#include "pool/immortal.hpp"
+#include "route/captures.hpp"
+#include "route/hooks.hpp"
+#include "route/pools.hpp"
+#include "route/streams.hpp"
+
+namespace poolshim::route {
+namespace {
+
+struct CreatedContexts {
+  std::mutex mutex;
+  std::set<CUcontext> handles;
+};
+
+constinit bool has_ctx_record_event = false;
+
+std::set<CUcontext> created_contexts() {
+  auto& created = immortal<CreatedContexts>();
+  const std::lock_guard lock(created.mutex);
+  return created.handles;
+}
+
+template <auto Slot, class... Rest>
+CUresult ctx_create(CUcontext* handle, Rest... rest) {
+  const CUresult result = (below.*Slot)(handle, rest...);
+  if (result == CUDA_SUCCESS) note_created_context(*handle);
+  return result;
+}
+
+#if CUDA_VERSION >= 12040
+// Synchronising a green context leaves out the rest of the device's work.
+CUresult green_ctx_create(CUgreenCtx* green, CUdevResourceDesc resources, CUdevice device,
+                          unsigned flags) {
+  const CUresult result = below.green_ctx_create(green, resources, device, flags);
+  CUcontext handle = nullptr;
+  if (result == CUDA_SUCCESS && below.ctx_from_green_ctx(&handle, *green) == CUDA_SUCCESS) {
+    note_created_context(handle);
+  }
+  return result;
+}
+#endif
+
+// The event has to go to the device and back, even when nothing is ahead of it.
+bool marker_passes_soon(Context& context) {
+  constexpr std::chrono::milliseconds patience{2};
+  constexpr int least_queries = 64;
+  const RelaxedCapture relaxed;
+  const std::shared_ptr<Context> shared = known_context(context.handle);
+  Marker marker;
+  if (shared == nullptr || marker.record(shared) != CUDA_SUCCESS) return false;
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  for (int query = 0; query < least_queries || std::chrono::steady_clock::now() < deadline;
+       ++query) {
+    if (marker.has_passed()) return true;
+  }
+  const bool passed = marker.has_passed();
+  marker.discard();
+  return passed;
+}
+
+}  // namespace
+
+void note_created_context(CUcontext handle) {
+  auto& created = immortal<CreatedContexts>();
+  const std::lock_guard lock(created.mutex);
+  created.handles.insert(handle);
+}
+
+bool forget_created_context(CUcontext handle) {
+  auto& created = immortal<CreatedContexts>();
+  const std::lock_guard lock(created.mutex);
+  return created.handles.erase(handle) > 0;
+}
+
+bool has_several_contexts() {
+  std::size_t count = created_contexts().size();
+  const int devices = device_count();
+  if (count == 0 && devices == 1) return false;
+  for (int device = 0; device < devices; ++device) count += is_primary_active(device) ? 1 : 0;
+  return count > 1;
+}
+
+bool can_mark_contexts() {
+  constexpr int first_version = 12050;
+  int version = 0;
+  return has_ctx_record_event && below.driver_get_version(&version) == CUDA_SUCCESS &&
+         version >= first_version;
+}
+
+CUresult mark_all_contexts(const std::shared_ptr<Context>& one, std::vector<Marker>* markers) {
+  std::set<CUcontext> handles{one->handle};
+  if (has_several_contexts()) {
+    handles.merge(created_contexts());
+    for (int device = device_count(); device-- > 0;) handles.insert(active_primary(device));
+    handles.erase(nullptr);
+  }
+  for (CUcontext handle : handles) {
+    std::shared_ptr<Context> context;
+    CUresult result = find_context(handle, &context);
+    if (result == CUDA_SUCCESS) result = markers->emplace_back().record(context);
+    if (result != CUDA_SUCCESS) {
+      for (Marker& marker : *markers) marker.discard();
+      return result;
+    }
+  }
+  return CUDA_SUCCESS;
+}
+
+bool is_quiet(Context& context) {
+  const NoCapture no_capture;
+  const ContextUse use(context);
+  if (!no_capture || !use) return false;
+  // The legacy stream answers for all blocking streams too, the per-thread ones among them.
+  const auto is_idle = [&](CUstream stream) {
+    return call_in(context, [&] { return below.stream_query(stream); }) == CUDA_SUCCESS;
+  };
+  const auto pools = stream_pools();
+  const auto has_idle_streams = [&](const auto& pool) {
+    return pool->all_streams(context, is_idle);
+  };
+  return is_idle(CU_STREAM_LEGACY) && std::ranges::all_of(*pools, has_idle_streams) &&
+         (!can_mark_contexts() || marker_passes_soon(context));
+}
+
+void hook_contexts(Driver& table) {
+  wrap(table.ctx_create_v2, ctx_create<&Driver::ctx_create_v2>);
+  wrap(table.ctx_create_v3, ctx_create<&Driver::ctx_create_v3>);
+#if CUDA_VERSION >= 12040
+  wrap(table.green_ctx_create, green_ctx_create);
+#endif
+#if CUDA_VERSION >= 12050
+  wrap(table.ctx_create_v4, ctx_create<&Driver::ctx_create_v4>);
+  has_ctx_record_event = table.ctx_record_event != nullptr;
+#endif
+}
+
+}  // namespace poolshim::route

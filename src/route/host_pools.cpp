@@ -1,0 +1,119 @@
+#include "route/host_pools.hpp"
+
+#include <map>
+
+#include "pool/immortal.hpp"
+#include "route/hooks.hpp"
+#include "route/pools.hpp"
+#include "system/numa.hpp"
+
+namespace poolshim::route {
+namespace {
+
+struct HostPools {
+  struct OfNode {
+    std::shared_ptr<MemoryPool> default_pool;
+    std::shared_ptr<MemoryPool> current;
+  };
+  std::mutex mutex;  // Comes before the registry's.
+  std::map<int, OfNode> by_node;
+};
+
+int node_of(const CUmemLocation& location) {
+  return location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA ? location.id : any_numa_node;
+}
+
+int attribute_of(CUdevice_attribute attribute, int device) {
+  int value = 0;
+  below.device_get_attribute(&value, attribute, device);
+  return value;
+}
+
+// Why the driver's host pools cannot be trusted, or null. A pool serves all devices.
+const char* objection_to_driver(bool numa, int devices) {
+  constexpr int first_safe_version = 13000;
+  constexpr int first_safe_capability = 8;
+  int version = 0;
+  below.driver_get_version(&version);
+  if (!numa && version < first_safe_version) return "the driver is older than CUDA 13";
+  for (int ordinal = 0; ordinal < devices; ++ordinal) {
+    if (attribute_of(numa ? host_numa_pools_supported : host_pools_supported, ordinal) == 0) {
+      return "the driver reports no host memory pools";
+    }
+    if (attribute_of(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, ordinal) <
+        first_safe_capability) {
+      return "the driver's host pools are unsafe below compute capability 8.0";
+    }
+    Device* device = nullptr;
+    if (find_device(ordinal, &device) != CUDA_SUCCESS || !device->driver_has_pools) {
+      return "the driver's memory pools do not work";
+    }
+  }
+  return nullptr;
+}
+
+HostPools::OfNode& pools_at(HostPools& pools, const CUmemLocation& location) {
+  HostPools::OfNode& node = pools.by_node[node_of(location)];
+  if (node.default_pool == nullptr) {
+    node.default_pool = make_host_pool(location, 0);
+    node.default_pool->make_permanent();
+  }
+  if (node.current == nullptr || node.current->is_destroyed()) node.current = node.default_pool;
+  return node;
+}
+
+}  // namespace
+
+bool is_host_location(const CUmemLocation& location) {
+  return location.type == CU_MEM_LOCATION_TYPE_HOST ||
+         location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA;
+}
+
+CUresult serves_host_pools(const CUmemLocation& location, bool* ours) {
+  const bool numa = location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA;
+  int devices = 0;
+  if (const CUresult result = below.device_get_count(&devices)) return result;
+  if (numa && !is_numa_node(location.id)) return CUDA_ERROR_INVALID_VALUE;
+
+  const char* reason = objection_to_driver(numa, devices);
+  if (reason == nullptr && options().mode == Mode::fast) reason = "POOLSHIM_MODE=fast asks for it";
+  if (reason == nullptr && options().async == AsyncChoice::pool)
+    reason = "POOLSHIM_ASYNC asks for it";
+  *ours = reason != nullptr;
+
+  CUdevice current = 0;
+  below.ctx_get_device(&current);
+  announce(current, log::Feature::host_pool, *ours ? "pool" : "native",
+           *ours ? reason : "the driver's host pools are safe here");
+  return CUDA_SUCCESS;
+}
+
+std::shared_ptr<MemoryPool> make_host_pool(const CUmemLocation& location, std::size_t max_size) {
+  auto pool = std::make_shared<MemoryPool>(host_device(), nullptr, max_size, node_of(location));
+  add_pool(pool);
+  return pool;
+}
+
+std::shared_ptr<MemoryPool> default_host_pool(const CUmemLocation& location) {
+  auto& pools = immortal<HostPools>();
+  const std::lock_guard lock(pools.mutex);
+  return pools_at(pools, location).default_pool;
+}
+
+std::shared_ptr<MemoryPool> current_host_pool(const CUmemLocation& location) {
+  auto& pools = immortal<HostPools>();
+  const std::lock_guard lock(pools.mutex);
+  return pools_at(pools, location).current;
+}
+
+bool set_current_host_pool(const CUmemLocation& location, std::shared_ptr<MemoryPool> pool) {
+  if (pool == nullptr || !pool->settings().on_host() || pool->numa_node() != node_of(location)) {
+    return false;
+  }
+  auto& pools = immortal<HostPools>();
+  const std::lock_guard lock(pools.mutex);
+  pools_at(pools, location).current = std::move(pool);
+  return true;
+}
+
+}  // namespace poolshim::route

@@ -1,0 +1,197 @@
+// cuMemHostAlloc, cuMemAllocHost and cuMemFreeHost, over the cache of whole allocations.
+#include <fmt/format.h>
+
+#include "cache/pinning.hpp"
+#include "log/log.hpp"
+#include "pool/ranges.hpp"
+#include "route/caches.hpp"
+#include "route/captures.hpp"
+#include "route/contexts.hpp"
+#include "route/hooks.hpp"
+#include "route/pressure.hpp"
+
+namespace poolshim::route {
+namespace {
+
+using Claim = cache::AllocationCache::Claim;
+
+Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
+
+bool defers() { return options().pinned == PinnedChoice::deferred && can_mark_contexts(); }
+
+void announce_pinned(int device) {
+  if (options().pinned == PinnedChoice::native) {
+    announce(device, log::Feature::pinned, "native", "the options leave it to the driver");
+  } else if (defers()) {
+    announce(device, log::Feature::pinned, "deferred", "POOLSHIM_PINNED asks for it");
+  } else if (options().pinned == PinnedChoice::deferred) {
+    announce(device, log::Feature::pinned, "cache",
+             "deferred needs cuCtxRecordEvent (CUDA 12.5), which this driver lacks");
+  } else {
+    announce(device, log::Feature::pinned, "cache", "pinning is slow, so freed blocks are kept");
+  }
+}
+
+CUresult pin(cache::Allocation& allocation, std::size_t padding) {
+  void* base = nullptr;
+  const CUresult result = below.mem_host_alloc(&base, allocation.size + padding, allocation.flags);
+  allocation.base = address_of(base);
+  allocation.address = padding > 0 ? round_up(allocation.base, cache::host_page) : allocation.base;
+  return result;
+}
+
+// The driver packs small allocations 512 bytes apart. Once it has put a block of some size off a
+// page boundary, blocks up to that size get room to be aligned in.
+CUresult pin_aligned(cache::Allocation& allocation) {
+  static constinit std::atomic<std::size_t> largest_misaligned{0};
+  constexpr std::size_t padding = cache::host_page - block_alignment;
+  if (options().mode == Mode::fast && cache::suits_huge_pages(allocation) &&
+      cache::pin_huge_pages(allocation)) {
+    return CUDA_SUCCESS;
+  }
+  if (allocation.size < cache::host_page) return pin(allocation, 0);
+  if (allocation.size <= largest_misaligned) return pin(allocation, padding);
+
+  const CUresult result = pin(allocation, 0);
+  if (result != CUDA_SUCCESS || allocation.base % cache::host_page == 0) return result;
+  // Freeing it now would wait for the device. No request has these flags, so it stays idle.
+  cache::Allocation misaligned = allocation;
+  misaligned.flags = ~0U;
+  pinned_cache().add_idle(misaligned);
+  largest_misaligned = allocation.size;
+  return pin(allocation, padding);
+}
+
+template <auto Slot, class... Rest>
+CUresult pin_natively(void** pointer, std::size_t bytes, Rest... rest) {
+  CUdevice device = 0;
+  if (below.ctx_get_device(&device) == CUDA_SUCCESS) announce_pinned(device);
+  return with_room(host_ordinal, bytes, nullptr,
+                   [&] { return (below.*Slot)(pointer, bytes, rest...); });
+}
+
+CUresult allocate_pinned(std::string_view call, void** pointer, std::size_t bytes, unsigned flags) {
+  const std::shared_ptr<Context> context =
+      pointer != nullptr && bytes > 0 && bytes < FreeList::size_limit ? context_for_caching()
+                                                                      : nullptr;
+  if (context == nullptr) return pin_natively<&Driver::mem_host_alloc>(pointer, bytes, flags);
+
+  cache::Allocation allocation{context, flags, cache::pinned_size_class(bytes)};
+  // Rounding serves reuse, so a block that is too large to keep is spared it.
+  const std::size_t exact = round_up(bytes, bytes < cache::host_page ? 1 : cache::host_page);
+  if (allocation.size > pinned_budget() && !defers()) allocation.size = exact;
+  if (const Address kept = pinned_cache().reuse(*context, flags, allocation.size, bytes)) {
+    *pointer = reinterpret_cast<void*>(kept);
+    return CUDA_SUCCESS;
+  }
+
+  announce_pinned(context->device);
+  add_caches_to_summary();
+  if (defers() && cached_bytes(host_ordinal) > pinned_budget() && is_quiet(*context)) {
+    shrink_pinned_cache(pinned_budget(), context.get());
+  }
+  CUresult result = pin_aligned(allocation);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    const bool was_rounded = std::exchange(allocation.size, exact) != exact;
+    if (was_rounded) result = pin_aligned(allocation);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+      result =
+          retry_with_room(Relief(host_ordinal, bytes), [&] { return pin_aligned(allocation); });
+    }
+  }
+  *pointer = result == CUDA_SUCCESS ? reinterpret_cast<void*>(allocation.address) : nullptr;
+  if (result == CUDA_SUCCESS) pinned_cache().add(allocation, bytes);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    log::warning(call,
+                 fmt::format("cannot pin {} bytes, even with poolshim's idle pinned memory given "
+                             "back; the system limits pinned memory, as WSL2 does, or has no more",
+                             bytes),
+                 "cannot pin");
+  }
+  return result;
+}
+
+CUresult mem_host_alloc(void** pointer, std::size_t bytes, unsigned flags) {
+  return allocate_pinned("cuMemHostAlloc", pointer, bytes, flags);
+}
+
+// It does not treat a size of 0 as cuMemHostAlloc does.
+CUresult mem_alloc_host(void** pointer, std::size_t bytes) {
+  return bytes > 0 ? allocate_pinned("cuMemAllocHost", pointer, bytes, 0)
+                   : below.mem_alloc_host(pointer, bytes);
+}
+
+// A real free could wait, so the cache may go over its budget until the device is seen to be idle.
+bool keep_behind_markers(const cache::Allocation& allocation) {
+  std::vector<Marker> markers;
+  const NoCapture no_capture;
+  if (!no_capture || mark_all_contexts(allocation.context, &markers) != CUDA_SUCCESS) return false;
+  pinned_cache().keep(allocation.address, std::move(markers));
+  return true;
+}
+
+bool keep_after_waiting(const cache::Allocation& allocation) {
+  if (allocation.size > pinned_budget() || !wait_as_a_free_would(allocation)) return false;
+  pinned_cache().keep(allocation.address);
+  const std::size_t in_pools = std::min(pinned_budget(), kept_by_pools(host_ordinal));
+  shrink_pinned_cache(pinned_budget() - in_pools, allocation.context.get());
+  return true;
+}
+
+CUresult mem_free_host(void* pointer) {
+  const Address address = address_of(pointer);
+  cache::Allocation allocation;
+  const Claim claim = pinned_cache().claim(address, &allocation);
+  if (claim == Claim::invalid) return CUDA_ERROR_INVALID_VALUE;
+  if (claim == Claim::foreign) {
+    // The first block of a host pool has the address of its whole chunk.
+    return ranges::owner_of(address).pool != nullptr ? CUDA_ERROR_INVALID_VALUE
+                                                     : below.mem_free_host(pointer);
+  }
+  if (defers() ? keep_behind_markers(allocation) : keep_after_waiting(allocation)) {
+    return CUDA_SUCCESS;
+  }
+  return pinned_cache().remove(address, [&] { return cache::unpin(allocation); });
+}
+
+// Blocks that we registered answer as cuMemHostAlloc's do.
+bool is_registered_by_us(const void* pointer) {
+  return pinned_cache().look_up(address_of(pointer)).is_registered;
+}
+
+CUresult mem_host_register(void* pointer, std::size_t bytes, unsigned flags) {
+  if (is_registered_by_us(pointer)) return CUDA_ERROR_INVALID_VALUE;
+  return with_room(host_ordinal, bytes, nullptr,
+                   [&] { return below.mem_host_register(pointer, bytes, flags); });
+}
+
+CUresult mem_host_unregister(void* pointer) {
+  return is_registered_by_us(pointer) ? CUDA_ERROR_INVALID_VALUE
+                                      : below.mem_host_unregister(pointer);
+}
+
+CUresult mem_host_get_flags(unsigned* flags, void* pointer) {
+  const auto found = pinned_cache().look_up(address_of(pointer));
+  if (found.is_ours && !found.block) return CUDA_ERROR_INVALID_VALUE;
+  const CUresult result = below.mem_host_get_flags(flags, pointer);
+  if (result == CUDA_SUCCESS && found.is_registered) *flags = CU_MEMHOSTALLOC_DEVICEMAP;
+  return result;
+}
+
+}  // namespace
+
+void hook_pinned(Driver& table) {
+  wrap(table.mem_free_host, mem_free_host);
+  wrap(table.mem_host_register, mem_host_register);
+  if (options().pinned == PinnedChoice::native) {
+    wrap(table.mem_host_alloc, pin_natively<&Driver::mem_host_alloc>);
+    wrap(table.mem_alloc_host, pin_natively<&Driver::mem_alloc_host>);
+    return;
+  }
+  wrap(table.mem_host_alloc, mem_host_alloc);
+  wrap(table.mem_alloc_host, mem_alloc_host);
+  wrap(table.mem_host_unregister, mem_host_unregister);
+  wrap(table.mem_host_get_flags, mem_host_get_flags);
+}
+
+}  // namespace poolshim::route
