@@ -6,7 +6,7 @@ add_library(poolshim_shim SHARED
   loaded_object.cpp
   proc_address.cpp
   symbol_lookup.cpp)
-target_link_libraries(poolshim_shim PRIVATE poolshim_log poolshim_stack)
+target_link_libraries(poolshim_shim PRIVATE poolshim_emulate poolshim_log poolshim_stack)
 set_source_files_properties(asan_defaults.cpp dlsym_filter.cpp PROPERTIES
   COMPILE_OPTIONS -fno-sanitize=all)
 # A forced unwind has no exception object, so the handler in forward.hpp binds a null reference.

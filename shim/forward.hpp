@@ -6,6 +6,7 @@
 #include <new>
 
 #include "driver/driver.hpp"
+#include "emulate/program_calls.hpp"
 #include "stack/stack.hpp"
 
 namespace poolshim::shim {
@@ -29,9 +30,8 @@ template <typename Call>
 
 template <auto slot, typename... Arguments>
 [[gnu::always_inline]] inline CUresult forward(Arguments... arguments) {
-  return with_table([=](const Driver& table) {
-    return table.*slot != nullptr ? (table.*slot)(arguments...) : CUDA_ERROR_NOT_SUPPORTED;
-  });
+  return with_table(
+      [=](const Driver& table) { return emulate::call_for_program<slot>(table, arguments...); });
 }
 
 // An argument as a per-thread entry point reads it.

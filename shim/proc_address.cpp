@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "driver/library.hpp"
+#include "emulate/program_calls.hpp"
 #include "forward.hpp"
 #include "hooks.hpp"
 #include "loaded_object.hpp"
@@ -70,6 +71,7 @@ void warn_of_unknown_abi(const Query& query) {
 template <typename AskDriver>
 CUresult look_up(const Driver& top, const char* name, void** function, int version,
                  cuuint64_t flags, CUdriverProcAddressQueryResult* status, AskDriver ask_driver) {
+  emulate::note_lookup();
   const CUresult result = ask_driver(name);
   if (result != CUDA_SUCCESS && result != CUDA_ERROR_NOT_FOUND) return result;
   if (name == nullptr || function == nullptr || !is_hooked(name)) return result;
@@ -83,6 +85,7 @@ CUresult look_up(const Driver& top, const char* name, void** function, int versi
   }
   if (!hook->is_served(top)) {
     if (!driver_has_it) return result;
+    emulate::note_not_found(hook->name);
     // Drivers differ in how they report a missing name, so let this one do it.
     *function = nullptr;
     return ask_driver("cuNoSuchEntryPoint");

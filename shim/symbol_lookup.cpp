@@ -6,6 +6,7 @@
 #include <new>
 
 #include "driver/library.hpp"
+#include "emulate/program_calls.hpp"
 #include "hooks.hpp"
 #include "loaded_object.hpp"
 #include "stack/stack.hpp"
@@ -52,7 +53,9 @@ void* in_place_of(const Hook& hook, void* bare, const void* caller) {
   try {
     const Driver* top = stack::top();
     if (top == nullptr) return bare;
-    return hook.is_served(*top) ? hook.address() : nullptr;
+    if (hook.is_served(*top)) return hook.address();
+    emulate::note_not_found(hook.name);
+    return nullptr;
   } catch (const std::bad_alloc&) {
     return hook.address();  // Calling it tries to start again.
   }
@@ -111,6 +114,7 @@ Verdict look_up_next(const Hook& hook, const void* caller) {
 }  // namespace
 
 Verdict look_up_symbol(void* handle, const char* symbol, const void* caller) noexcept {
+  emulate::note_lookup();
   const Hook* hook = find_hook(symbol);
   if (hook == nullptr) return pass_on();
   if (handle == RTLD_DEFAULT) return look_up_default(*hook, caller);

@@ -6,9 +6,9 @@
 
 namespace poolshim::emulate {
 
-// Returns `real` without what `options.profile` lacks: those attributes read 0, and those calls
-// return CUDA_ERROR_NOT_SUPPORTED and log a warning, so make them with no lock held. With no
-// profile it returns `real`. Null slots stay null.
+// Returns `real` as `options.emulation` has it, and arms program_calls.hpp. Null slots stay null.
+// A call that the profile refuses logs a warning, so make it with no lock held. One that a limit
+// refuses is safe under any lock.
 //
 // Makes no CUDA call. A process has one such layer: calling this again redirects the first table.
 Driver imitate(const Driver& real, const Options& options);

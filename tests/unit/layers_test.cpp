@@ -2,6 +2,8 @@
 #include <set>
 
 #include "emulate/emulate.hpp"
+#include "emulate/program_calls.hpp"
+#include "emulate/sizes.hpp"
 #include "logged_process.hpp"
 #include "trace/trace.hpp"
 
@@ -143,14 +145,63 @@ TEST_F(Emulate, RefusalWarnsWithTheCallAndTheProfile) {
                                        HasSubstr("does not supply it"))));
 }
 
+TEST_F(Emulate, Cuda11LacksExactlyThePoolEntryPoints) {
+  std::set<std::string> missing = filled_slots(succeeding_driver());
+  for (const std::string& name : filled_slots(imitating("cuda-11.0"))) missing.erase(name);
+  EXPECT_EQ(missing, calls_matching(pool_calls));
+}
+
+TEST_F(Emulate, VersionIsLoweredForTheSubstitutesOnlyAndNeverRaised) {
+  static int real_version = 13000;
+  Driver real;
+  real.driver_get_version = [](int* version) {
+    *version = real_version;
+    return CUDA_SUCCESS;
+  };
+  const Driver table = imitating("cuda-12.2", real);
+  int version = 0;
+  table.driver_get_version(&version);
+  EXPECT_EQ(version, 12020);
+  emulate::call_for_program<&Driver::driver_get_version>(table, &version);
+  EXPECT_EQ(version, 13000);
+  real_version = 12000;
+  table.driver_get_version(&version);
+  EXPECT_EQ(version, 12000);
+}
+
+TEST_F(Emulate, Wsl2PinsUpTo500MiBRegisteredMemoryIncluded) {
+  run({}, [] {
+    constexpr std::size_t mib = std::size_t{1} << 20;
+    const Driver table = imitating("wsl2");
+    std::array<char, 2> buffers{};
+    EXPECT_EQ(table.mem_host_register(&buffers[0], 500 * mib, 0), CUDA_SUCCESS);
+    EXPECT_EQ(table.mem_host_register(&buffers[1], 1, 0), CUDA_ERROR_OUT_OF_MEMORY);
+    EXPECT_EQ(table.mem_host_unregister(&buffers[0]), CUDA_SUCCESS);
+    EXPECT_EQ(table.mem_host_register(&buffers[1], 1, 0), CUDA_SUCCESS);
+  });
+}
+
+TEST_F(Emulate, ArraySizeFollowsFormatLevelsAndLayers) {
+  CUDA_ARRAY3D_DESCRIPTOR shape{4, 4, 4, CU_AD_FORMAT_HALF, 2, 0};
+  EXPECT_EQ(emulate::array_bytes(shape, 1), 64U * 4);
+  EXPECT_EQ(emulate::array_bytes(shape, 99), (64U + 8 + 1) * 4);
+  shape.Flags = CUDA_ARRAY3D_LAYERED;
+  EXPECT_EQ(emulate::array_bytes(shape, 99), (64U + 16 + 4) * 4);
+  shape.Width = shape.Height = SIZE_MAX / 2;
+  EXPECT_EQ(emulate::array_bytes(shape, 2), SIZE_MAX);
+  shape.Flags = CUDA_ARRAY3D_SPARSE;
+  EXPECT_EQ(emulate::array_bytes(shape, 1), 0U);
+}
+
 TEST(Layers, NullSlotsStayNull) {
+  EXPECT_THAT(filled_slots(imitating("jetson,memory=1G,pinned=1G", Driver{})), IsEmpty());
   EXPECT_THAT(filled_slots(imitating("vgpu", Driver{})), IsEmpty());
   EXPECT_THAT(filled_slots(trace::log_calls(Driver{})), IsEmpty());
 }
 
 TEST(Layers, BuildingMakesNoDriverCall) {
   driver_calls = 0;
-  trace::log_calls(imitating("vgpu"));
+  trace::log_calls(imitating("vgpu,memory=50%,pinned=1G"));
   EXPECT_EQ(driver_calls, 0);
 }
 

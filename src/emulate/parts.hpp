@@ -1,0 +1,35 @@
+// What the layer is made of. Each part wraps slots of `table`, and calls what they held before.
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <type_traits>
+
+#include "config/options.hpp"
+#include "driver/driver.hpp"
+
+namespace poolshim::emulate {
+
+void track_pool_locations(Driver& table);
+void limit_allocations(Driver& table);
+void limit_graphs(Driver& table);
+void add_pool_faults(Driver& table, const Profile& profile);
+void withdraw_features(Driver& table, const Profile& profile);
+void mask_queries(Driver& table, const Profile& profile);
+void arm_failures(const Failures& failures);
+
+// Where the driver's pool keeps its memory, if the call that gave out the handle said so.
+std::optional<CUmemLocation> location_of(CUmemoryPool pool);
+
+// Logs the refusal and returns `code`. `fault` ends the sentence "the emulated <name> profile ...".
+CUresult refuse(std::string_view call, CUresult code, std::string_view fault);
+
+// Tells an entry point that the profile took away from one that the real driver lacks.
+void remember_removal(std::string_view call);
+
+template <typename Function>
+void wrap(Function& slot, std::type_identity_t<Function> function) {
+  if (slot != nullptr) slot = function;
+}
+
+}  // namespace poolshim::emulate

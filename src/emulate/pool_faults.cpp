@@ -1,0 +1,95 @@
+// The faults of a driver that has pools: some kinds cannot be made, shared or copied from.
+#include <tuple>
+
+#include "emulate/parts.hpp"
+#include "log/call_name.hpp"
+
+namespace poolshim::emulate {
+namespace {
+
+constinit Driver below;
+constinit const Profile* profile = nullptr;
+
+constexpr std::string_view cannot_share = "cannot share a pool between processes";
+
+CUresult mem_pool_create(CUmemoryPool* pool, const CUmemPoolProps* properties) {
+  if (pool == nullptr || properties == nullptr) return below.mem_pool_create(pool, properties);
+  if (profile->host_pools == GenericHostPools::refused &&
+      properties->location.type == CU_MEM_LOCATION_TYPE_HOST) {
+    return refuse("cuMemPoolCreate", CUDA_ERROR_INVALID_VALUE, "has no generic host pools");
+  }
+  if (!profile->shares_pools && properties->handleTypes != CU_MEM_HANDLE_TYPE_NONE) {
+    return refuse("cuMemPoolCreate", CUDA_ERROR_NOT_SUPPORTED, cannot_share);
+  }
+  return below.mem_pool_create(pool, properties);
+}
+
+template <typename... Arguments>
+CUresult mem_pool_import(Arguments... /*arguments*/) {
+  return refuse("cuMemPoolImportFromShareableHandle", CUDA_ERROR_NOT_SUPPORTED, cannot_share);
+}
+
+bool is_in_generic_host_pool(CUdeviceptr address) {
+  CUmemoryPool pool = nullptr;
+  if (below.pointer_get_attribute(&pool, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, address) !=
+      CUDA_SUCCESS) {
+    return false;
+  }
+  const auto location = location_of(pool);
+  return location && location->type == CU_MEM_LOCATION_TYPE_HOST;
+}
+
+// A 2D or 3D copy is described by its first argument; the others take the source second.
+template <typename First, typename... Rest>
+CUdeviceptr source_of(First first, Rest... rest) {
+  if constexpr (requires { first->srcMemoryType; }) {
+    if (first == nullptr || first->srcMemoryType == CU_MEMORYTYPE_ARRAY) return 0;
+    return first->srcMemoryType == CU_MEMORYTYPE_HOST
+               ? reinterpret_cast<CUdeviceptr>(first->srcHost)
+               : first->srcDevice;
+  } else {
+    const auto source = std::get<0>(std::tie(rest...));
+    if constexpr (std::is_pointer_v<decltype(source)>) {
+      return reinterpret_cast<CUdeviceptr>(source);
+    } else {
+      return source;
+    }
+  }
+}
+
+template <auto Slot, auto NamedAs, typename... Arguments>
+CUresult copy(Arguments... arguments) {
+  if (!is_in_generic_host_pool(source_of(arguments...))) return (below.*Slot)(arguments...);
+  return refuse(log::call_name<NamedAs>, CUDA_ERROR_INVALID_VALUE,
+                "cannot copy from a generic host pool");
+}
+
+template <auto Slot, auto PerThread, auto Async>
+void guard_copies(Driver& table) {
+  wrap(table.*Slot, copy<Slot, Slot>);
+  wrap(table.*PerThread, copy<PerThread, Slot>);
+  wrap(table.*Async, copy<Async, Async>);
+}
+
+void guard_all_copies(Driver& table) {
+  using D = Driver;
+  guard_copies<&D::memcpy, &D::memcpy_ptds, &D::memcpy_async>(table);
+  guard_copies<&D::memcpy_h_to_d, &D::memcpy_h_to_d_ptds, &D::memcpy_h_to_d_async>(table);
+  guard_copies<&D::memcpy_d_to_h, &D::memcpy_d_to_h_ptds, &D::memcpy_d_to_h_async>(table);
+  guard_copies<&D::memcpy_d_to_d, &D::memcpy_d_to_d_ptds, &D::memcpy_d_to_d_async>(table);
+  guard_copies<&D::memcpy_2d, &D::memcpy_2d_ptds, &D::memcpy_2d_async>(table);
+  guard_copies<&D::memcpy_2d_unaligned, &D::memcpy_2d_unaligned_ptds, &D::memcpy_2d_async>(table);
+  guard_copies<&D::memcpy_3d, &D::memcpy_3d_ptds, &D::memcpy_3d_async>(table);
+}
+
+}  // namespace
+
+void add_pool_faults(Driver& table, const Profile& wanted) {
+  below = table;
+  profile = &wanted;
+  wrap(table.mem_pool_create, mem_pool_create);
+  if (!profile->shares_pools) wrap(table.mem_pool_import_from_shareable_handle, mem_pool_import);
+  if (profile->host_pools == GenericHostPools::uncopyable) guard_all_copies(table);
+}
+
+}  // namespace poolshim::emulate
