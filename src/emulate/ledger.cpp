@@ -1,12 +1,11 @@
 #include "emulate/ledger.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
 
 #include "emulate/guarded.hpp"
 #include "log/log.hpp"
+#include "system/resources.hpp"
 
 namespace poolshim::emulate::ledger {
 namespace {
@@ -34,10 +33,7 @@ constinit std::optional<Amount> memory_limit;
 constinit std::optional<Amount> pinned_limit;
 
 std::optional<std::size_t> find_limit(Place place) {
-  if (place == host) {
-    const auto ram = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
-    return pinned_limit->of(ram);
-  }
+  if (place == host) return pinned_limit->of(host_memory());
   std::size_t total = 0;
   if (device_total_mem(&total, place) != CUDA_SUCCESS) return std::nullopt;
   return std::min(total, memory_limit->of(total));

@@ -204,6 +204,15 @@ CUresult destroy_context(CUcontext context) {
   return give_back<Slot>(ledger::take_all_of(context), context);
 }
 
+// The context has to be current, and stays so unless this was its last use.
+CUresult ctx_detach(CUcontext context) {
+  const CUresult result = below.ctx_detach(context);
+  CUcontext current = nullptr;
+  below.ctx_get_current(&current);
+  if (result == CUDA_SUCCESS && current != context) ledger::take_all_of(context);
+  return result;
+}
+
 bool has_primary_context(CUdevice device) {
   unsigned flags = 0;
   int active = 0;
@@ -296,6 +305,7 @@ void limit_allocations(Driver& table) {
                 &Driver::device_primary_ctx_release>(table);
   wrap_contexts<&Driver::ctx_destroy_v1, &Driver::device_primary_ctx_reset_v1,
                 &Driver::device_primary_ctx_release_v1>(table);
+  wrap(table.ctx_detach, ctx_detach);
 
   wrap(table.device_total_mem, device_total_mem);
   wrap(table.mem_get_info, mem_get_info);

@@ -38,6 +38,11 @@ foreach(runtime cudart cudart_static)
   add_executable(binding_${runtime})
   target_link_libraries(binding_${runtime} PRIVATE binding_runtime CUDA::${runtime})
   poolshim_add_test(NAME binding.${runtime} COMMAND binding_${runtime} SIM SHIM)
+  # The runtime's own lookups must not be taken for the program's.
+  poolshim_add_test(NAME binding.${runtime}.old_profile SIM SHIM
+                    COMMAND binding_${runtime} --gtest_filter=*Version
+                    ENV POOLSHIM_MODE=observe POOLSHIM_EMULATE=cuda-11.0 POOLSHIM_LOG=stderr)
+  set_tests_properties(binding.${runtime}.old_profile PROPERTIES FAIL_REGULAR_EXPRESSION emulated:)
 endforeach()
 
 # A sanitizer build needs the sanitizer's libraries.

@@ -57,5 +57,12 @@ TEST(Runtime, AllItsLookupsLandInTheShim) {
   }
 }
 
+// Its check of the version comes before it gives up. Also run under the profile of an old driver.
+TEST(Runtime, AcceptsTheDriversVersion) {
+  constexpr int insufficient_driver = 35;
+  int count = 0;
+  EXPECT_NE(cudaGetDeviceCount(&count), insufficient_driver);
+}
+
 }  // namespace
 }  // namespace poolshim::test

@@ -167,6 +167,18 @@ TEST_F(Profiles, JetsonCannotCopyFromAGenericHostPool) {
   EXPECT_TRUE(log.warned("cuMemcpyHtoDAsync", "cannot copy from a generic host pool"));
 }
 
+TEST_F(Profiles, FaultyHostPoolsAreReplacedUpFront) {
+  for (const std::string profile : {"cuda-12.2", "jetson"}) {
+    const Log log = run({"POOLSHIM_EMULATE=" + profile}, [&] {
+      CUmemoryPool pool = nullptr;
+      EXPECT_OK(create_pool(&pool, CU_MEM_LOCATION_TYPE_HOST));
+      EXPECT_OK(cuMemcpyAsync(allocate(kib, stream), allocate(kib, pool, stream), kib, stream));
+    });
+    EXPECT_TRUE(log.decided("host_pool", "pool", profile == "jetson" ? "no host" : "older than"));
+    EXPECT_EQ(met(log), Events{});
+  }
+}
+
 TEST_F(Profiles, Wsl2AdvertisesExportablePoolsAndRefusesThem) {
   run(alone("wsl2"), [] {
     constexpr auto descriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
@@ -265,6 +277,13 @@ TEST_F(Limits, EveryRouteToPinnedMemoryIsLimitedAndGivesBack) {
     const auto free_host = [](auto block) { return cuMemFreeHost(reinterpret_cast<void*>(block)); };
     expect_limited([](auto* out) { return cuMemAllocHost(as<void*>(out), most); }, free_host);
     expect_limited([](auto* out) { return cuMemHostAlloc(as<void*>(out), most, 0); }, free_host);
+    const std::unique_ptr<char[]> pageable(new char[2 * most]);
+    std::size_t tries = 0;
+    expect_limited(
+        [&](auto* out) {
+          return cuMemHostRegister(*as<void*>(out) = &pageable[tries++ % 2 * most], most, 0);
+        },
+        [](auto block) { return cuMemHostUnregister(reinterpret_cast<void*>(block)); });
     for (const auto location : {CU_MEM_LOCATION_TYPE_HOST, CU_MEM_LOCATION_TYPE_HOST_NUMA}) {
       CUmemoryPool pool = nullptr;
       EXPECT_OK(create_pool(&pool, location));

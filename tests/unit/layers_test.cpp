@@ -181,6 +181,25 @@ TEST_F(Emulate, Wsl2PinsUpTo500MiBRegisteredMemoryIncluded) {
   });
 }
 
+TEST_F(Emulate, OnlyTheLastDetachGivesAContextsMemoryBack) {
+  run({}, [] {
+    static int uses = 2;
+    Driver real = succeeding_driver();
+    real.ctx_detach = [](CUcontext) { return --uses, CUDA_SUCCESS; };
+    real.ctx_get_current = [](CUcontext* context) {
+      *context = uses > 0 ? reinterpret_cast<CUcontext>(&uses) : nullptr;
+      return CUDA_SUCCESS;
+    };
+    const Driver table = imitating("pinned=1K", real);
+    std::array<char, 2> buffers{};
+    EXPECT_EQ(table.mem_host_register(&buffers[0], 1024, 0), CUDA_SUCCESS);
+    for (const CUresult expected : {CUDA_ERROR_OUT_OF_MEMORY, CUDA_SUCCESS}) {
+      table.ctx_detach(reinterpret_cast<CUcontext>(&uses));
+      EXPECT_EQ(table.mem_host_register(&buffers[1], 1024, 0), expected);
+    }
+  });
+}
+
 TEST_F(Emulate, ArraySizeFollowsFormatLevelsAndLayers) {
   CUDA_ARRAY3D_DESCRIPTOR shape{4, 4, 4, CU_AD_FORMAT_HALF, 2, 0};
   EXPECT_EQ(emulate::array_bytes(shape, 1), 64U * 4);
