@@ -17,6 +17,12 @@ CUresult for_unknown_pool(CUresult result) {
   return result == CUDA_ERROR_NOT_SUPPORTED ? CUDA_ERROR_INVALID_VALUE : result;
 }
 
+bool is_drivers_pool(CUmemoryPool handle) {
+  cuuint64_t threshold = 0;
+  return below.mem_pool_get_attribute(handle, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold) ==
+         CUDA_SUCCESS;
+}
+
 CUresult unless_unsupplied(CUresult result, std::string_view call) {
   if (result == CUDA_ERROR_NOT_SUPPORTED) {
     log::warning(call,
@@ -177,7 +183,12 @@ CUresult mem_pool_get_access(CUmemAccess_flags* flags, CUmemoryPool handle,
 
 CUresult mem_pool_set_access(CUmemoryPool handle, const CUmemAccessDesc* map, std::size_t count) {
   const std::shared_ptr<MemoryPool> pool = find_pool(handle);
-  if (pool == nullptr) return for_unknown_pool(below.mem_pool_set_access(handle, map, count));
+  if (pool == nullptr) {
+    // The driver's host pools really do not support taking the host's access away.
+    const CUresult result = below.mem_pool_set_access(handle, map, count);
+    return result == CUDA_ERROR_NOT_SUPPORTED && is_drivers_pool(handle) ? result
+                                                                         : for_unknown_pool(result);
+  }
   if (map == nullptr && count > 0) return CUDA_ERROR_INVALID_VALUE;
   const CUresult result = pool->has_driver_handle() ? below.mem_pool_set_access(handle, map, count)
                                                     : pool->check_access({map, count});
