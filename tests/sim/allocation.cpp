@@ -1,6 +1,7 @@
 // Entry points for synchronous allocation, and for asking what a pointer is.
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "history.hpp"
 #include "memory.hpp"
@@ -27,6 +28,13 @@ Context& allocating_context() {
   return context;
 }
 
+// The real driver packs small pinned blocks, so where one starts in its page depends on the others.
+std::size_t offset_in_page(std::size_t size) {
+  constexpr std::size_t page = 4096;
+  static std::size_t packed = 0;
+  return size < mebibyte - page ? std::exchange(packed, (packed + size) % page) : 0;
+}
+
 Region& allocate(Kind kind, Context& context, std::size_t bytes) {
   const std::size_t size = Storage::size_for(bytes);
   std::unique_ptr<Charge> charge;
@@ -34,10 +42,11 @@ Region& allocate(Kind kind, Context& context, std::size_t bytes) {
   if (kind == Kind::pinned) {
     charge = std::make_unique<Charge>(device_at(context.device).pinned, size);
   }
-  auto storage = std::make_shared<Storage>(bytes);
+  const std::size_t offset = kind == Kind::pinned ? offset_in_page(size) : 0;
+  auto storage = std::make_shared<Storage>(offset + bytes);
   storage->charge = std::move(charge);
   return add_region({.kind = kind,
-                     .base = storage->base(),
+                     .base = storage->base() + offset,
                      .size = bytes,
                      .storage = storage,
                      .device = context.device,
@@ -98,6 +107,8 @@ const Region& host_region(const void* pointer) {
   return region;
 }
 
+bool is_in_host_pool(const Region& region) { return region.kind == Kind::pool && region.on_host; }
+
 template <class T>
 void store(void* data, T value) {
   std::memcpy(data, &value, sizeof(T));  // NOLINT(bugprone-sizeof-expression)
@@ -130,6 +141,7 @@ void read_attribute(void* data, CUpointer_attribute attribute, CUdeviceptr addre
     case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
       return store<unsigned>(data, region.kind == Kind::device);
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+      if (is_in_host_pool(region)) return store<CUdeviceptr>(data, 0);
       return store(data, reservation ? reservation->base() : region.base);
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
       return store(data, reservation ? reservation->size() : region.size);
@@ -211,7 +223,7 @@ void mem_host_alloc(void** pointer, std::size_t bytes, unsigned flags) {
   require(flags <= all_flags);
   if (bytes == 0) return;
   Region& region = allocate(Kind::pinned, context, bytes);
-  region.flags = flags | CU_MEMHOSTALLOC_DEVICEMAP;
+  region.flags = (flags & CU_MEMHOSTALLOC_WRITECOMBINED) | CU_MEMHOSTALLOC_DEVICEMAP;
   *pointer = pointer_to(region.base);
 }
 
@@ -279,7 +291,7 @@ void mipmapped_array_destroy(CUmipmappedArray handle) {
 
 void mem_get_address_range(CUdeviceptr* base, std::size_t* size, CUdeviceptr address) {
   const Region* region = mapped_region(address);
-  if (!region) refuse(CUDA_ERROR_NOT_FOUND);
+  if (!region || is_in_host_pool(*region)) refuse(CUDA_ERROR_NOT_FOUND);
   if (base) *base = region->base;
   if (size) *size = region->size;
 }

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <span>
 #include <tuple>
 
 #include "graph.hpp"
@@ -384,7 +385,16 @@ void pool_set_attribute(CUmemoryPool handle, CUmemPool_attribute attribute, void
 void pool_set_access(CUmemoryPool handle, const CUmemAccessDesc* descriptions, std::size_t count) {
   const Pool& pool = *pool_from(handle);
   AccessList changed = *pool.access;
-  changed.apply(descriptions, count, pool.on_device() ? pool.device() : -1);
+  require(descriptions != nullptr || count == 0);
+  for (const CUmemAccessDesc& each : std::span(descriptions, count)) {
+    const CUmemLocationType type = each.location.type;
+    if (!pool.on_device() &&
+        (type == CU_MEM_LOCATION_TYPE_HOST || type == CU_MEM_LOCATION_TYPE_HOST_NUMA)) {
+      require(each.flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE, CUDA_ERROR_NOT_SUPPORTED);
+    } else {
+      changed.apply(&each, 1, pool.on_device() ? pool.device() : -1);
+    }
+  }
   require(!pool.on_device() || changed.get(pool.device()) == CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
           CUDA_ERROR_INVALID_DEVICE);
   *pool.access = changed;
