@@ -6,15 +6,19 @@ target_include_directories(contract_fixture PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(contract_fixture PUBLIC
   CUDA::toolkit GTest::gtest Threads::Threads ${CMAKE_DL_LIBS} -L${stub_directory} -lcuda)
 
+add_library(pretended_cpus OBJECT pretended_cpus.cpp)
+
 add_executable(contract_tests
+  pinned_test.cpp host_pool_test.cpp copy_test.cpp
   block_test.cpp pool_test.cpp order_test.cpp lifetime_test.cpp graph_test.cpp bad_input_test.cpp)
-target_link_libraries(contract_tests PRIVATE contract_fixture GTest::gtest_main)
+target_link_libraries(contract_tests PRIVATE contract_fixture pretended_cpus GTest::gtest_main)
 
 # What the shim promises and driver 580 does not do. Its statistics miss a cuMemFree, it does not
 # merge blocks pending on two streams, and the last two have crashed it.
 set(bare_excluded
   MixedPair.SynchronousFreeReturnsBlockToItsPool FullPool.BlockMadeOfTwoPendingOnesWaitsForBothFrees
-  BadInput.NullAttributeValueIsInvalid Pressure.DestroyedPoolGivesItsMemoryBack*)
+  BadInput.NullAttributeValueIsInvalid Pressure.DestroyedPoolGivesItsMemoryBack*
+  PinnedCache.* Repair.*)
 
 # Each configuration has its option, and the tests of what it does differently by design.
 set(maxwell_option POOLSHIM_EMULATE=maxwell)
@@ -37,17 +41,36 @@ set(sync_excluded
   Sharing.LegacyIpcExportIsRefused Sharing.BlockClaimsNeitherLegacyIpcNorRdma
   Identity.BlockHasNoContext Lifetime.BlockOutlivesItsContext Reset.Block*)
 
-foreach(configuration bare maxwell vgpu fast sync)
+# These change only what happens to host memory, and run only its suites.
+set(host_pool_suites *HostPool.* HostLocation.* Direction.* Repair.*)
+set(deferred_option POOLSHIM_PINNED=deferred)
+set(deferred_suites Pinned* DeferredFree.* Direction.* Repair.*)
+set(jetson_option POOLSHIM_EMULATE=jetson)
+set(jetson_suites ${host_pool_suites})
+set(cuda-12.2_option POOLSHIM_EMULATE=cuda-12.2)
+set(cuda-12.2_suites ${host_pool_suites})
+
+foreach(configuration bare maxwell vgpu fast sync deferred jetson cuda-12.2)
+  if(NOT configuration STREQUAL "deferred")
+    list(APPEND ${configuration}_excluded DeferredFree.*)
+  endif()
+  if(configuration MATCHES "bare|sync")
+    list(APPEND ${configuration}_excluded OwnHostPool.*)
+  else()
+    list(APPEND ${configuration}_excluded DriversHostPool.*)
+  endif()
   if(NOT configuration STREQUAL "bare")
     # The shim allows what a capture in global mode forbids on other streams.
     list(APPEND ${configuration}_excluded Capture.*OnAnotherStreamNeedsRelaxedMode)
+    list(APPEND ${configuration}_excluded Unrepaired.*)
   endif()
   if(NOT configuration MATCHES "maxwell|vgpu")
     # The driver refuses this update of its own memory nodes; the shim's nodes allow it.
     list(APPEND ${configuration}_excluded Graph.UpdatedExecutableKeepsTheNewGraphsBlock)
   endif()
   list(JOIN ${configuration}_excluded ":" excluded)
-  set(command $<TARGET_FILE:contract_tests> --gtest_filter=-${excluded})
+  list(JOIN ${configuration}_suites ":" suites)
+  set(command $<TARGET_FILE:contract_tests> --gtest_filter=${suites}-${excluded})
   set(option ${${configuration}_option})
   set(shim "")
   set(preload "")
@@ -57,7 +80,7 @@ foreach(configuration bare maxwell vgpu fast sync)
   endif()
 
   poolshim_add_test(NAME contract.sim.${configuration} COMMAND ${command}
-    SIM ${shim} ENV ${option} LABELS contract)
+    SIM ${shim} ENV ${option} PRETEND_CPUS=6 LABELS contract)
 
   # A gate would also hold back a stream that shares its hardware queue, and a lazy module load.
   poolshim_add_test(NAME contract.gpu.${configuration}

@@ -1,0 +1,42 @@
+// Shows the shim as many CPUs as PRETEND_CPUS says, so that staging is tested on any machine.
+#include <dlfcn.h>
+#include <sched.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+namespace {
+
+int pretended_cpus() {
+  const char* const text = std::getenv("PRETEND_CPUS");
+  return text != nullptr ? static_cast<int>(std::strtol(text, nullptr, 10)) : 0;
+}
+
+template <class Function>
+Function* next_definition(const char* name) {
+  return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+extern "C" int sched_getaffinity(pid_t process, std::size_t size, cpu_set_t* mask) noexcept {
+  if (pretended_cpus() == 0) {
+    return next_definition<int(pid_t, std::size_t, cpu_set_t*)>(__func__)(process, size, mask);
+  }
+  CPU_ZERO_S(size, mask);
+  for (int cpu = 0; cpu < pretended_cpus(); ++cpu) CPU_SET_S(cpu, size, mask);
+  return 0;
+}
+
+// Hides the CPU quota.
+extern "C" std::FILE* fopen(const char* path, const char* mode) {
+  if (pretended_cpus() == 0 || std::strcmp(path, "/proc/self/cgroup") != 0) {
+    return next_definition<std::FILE*(const char*, const char*)>(__func__)(path, mode);
+  }
+  errno = ENOENT;
+  return nullptr;
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
