@@ -1,5 +1,5 @@
 # Real programs for a real GPU.
-foreach(program random_workload sticky_error thrust_nosync)
+foreach(program host_memory random_workload sticky_error thrust_nosync)
   add_executable(${program} ${program}.cu)
 endforeach()
 target_link_libraries(random_workload PRIVATE Threads::Threads)
@@ -13,7 +13,7 @@ add_executable(stream_ordered_per_thread ${example})
 target_compile_options(stream_ordered_per_thread PRIVATE --default-stream=per-thread)
 
 add_custom_target(gpu_programs)
-add_dependencies(gpu_programs random_workload sticky_error thrust_nosync
+add_dependencies(gpu_programs host_memory random_workload sticky_error thrust_nosync
   stream_ordered stream_ordered_shared stream_ordered_per_thread)
 
 # Installed pytest plugins can take seconds to import.
