@@ -1,6 +1,7 @@
 #include "cache/pinning.hpp"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
@@ -16,6 +17,26 @@ namespace {
 constexpr std::size_t huge_page = std::size_t{2} << 20;
 
 void* pointer_to(Address address) { return reinterpret_cast<void*>(address); }
+
+// Shared, as the driver's is. Programs read pinned memory in forked children, and copy on write
+// could move this process off the pages that the device knows. Returns 0 on failure.
+Address map_shared(std::size_t size) {
+  // A huge page needs its address and its offset in the mapping aligned alike.
+  void* const room = mmap(nullptr, size + huge_page, PROT_NONE,
+                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (room == MAP_FAILED) return 0;
+  const auto start = reinterpret_cast<Address>(room);
+  const Address address = round_up(start, huge_page);
+  if (mmap(pointer_to(address), size, PROT_READ | PROT_WRITE,
+           MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED) {
+    munmap(room, size + huge_page);
+    return 0;
+  }
+  const Address end = round_up(address + size, getpagesize());
+  if (address > start) munmap(room, address - start);
+  munmap(pointer_to(end), start + size + huge_page - end);
+  return address;
+}
 
 // Most of the cost of pinning is the kernel clearing pages, which the driver does on one thread.
 void touch_in_parallel(Address address, std::size_t size) {
@@ -68,17 +89,9 @@ bool suits_huge_pages(const Allocation& allocation) {
 
 bool pin_huge_pages(Allocation& allocation) {
   const std::size_t size = allocation.size;
-  void* const mapping =
-      mmap(nullptr, size + huge_page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapping == MAP_FAILED) return false;
-  const auto start = reinterpret_cast<Address>(mapping);
-  const Address address = round_up(start, huge_page);
-  if (address > start) munmap(mapping, address - start);
-  munmap(pointer_to(address + size), start + huge_page - address);
-
+  const Address address = map_shared(size);
+  if (address == 0) return false;
   madvise(pointer_to(address), size, MADV_HUGEPAGE);
-  // After a fork, copy on write could move this process off the pages that the device knows.
-  madvise(pointer_to(address), size, MADV_DONTFORK);
   touch_in_parallel(address, size);
   if (below.mem_host_register(pointer_to(address), size,
                               CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP) != 0) {
