@@ -130,6 +130,7 @@ Allocations AllocationCache::forget(const Context& context) {
     Entry& entry = next++->second;
     if (entry.allocation.context.get() != &context) continue;
     if (entry.state != Entry::State::idle) usage_of(entry).used -= entry.requested;
+    for (Marker& marker : entry.markers) marker.discard();
     dead.push_back(erase(entry));
   }
   return dead;

@@ -15,6 +15,9 @@ namespace {
 
 using Claim = cache::AllocationCache::Claim;
 
+constexpr unsigned known_flags =
+    CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED;
+
 Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
 
 bool defers() { return options().pinned == PinnedChoice::deferred && can_mark_contexts(); }
@@ -54,9 +57,9 @@ CUresult pin_aligned(cache::Allocation& allocation) {
 
   const CUresult result = pin(allocation, 0);
   if (result != CUDA_SUCCESS || allocation.base % cache::host_page == 0) return result;
-  // Freeing it now would wait for the device. No request has these flags, so it stays idle.
+  // Freeing it now would wait for the device. No request with these flags looks in the cache.
   cache::Allocation misaligned = allocation;
-  misaligned.flags = ~0U;
+  misaligned.flags = ~known_flags;
   pinned_cache().add_idle(misaligned);
   largest_misaligned = allocation.size;
   return pin(allocation, padding);
@@ -70,11 +73,24 @@ CUresult pin_natively(void** pointer, std::size_t bytes, Rest... rest) {
                    [&] { return (below.*Slot)(pointer, bytes, rest...); });
 }
 
+CUresult explained(std::string_view call, std::size_t bytes, CUresult result) {
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    log::warning(call,
+                 fmt::format("cannot pin {} bytes, even with poolshim's idle pinned memory given "
+                             "back; the system limits pinned memory, as WSL2 does, or has no more",
+                             bytes),
+                 "cannot pin");
+  }
+  return result;
+}
+
 CUresult allocate_pinned(std::string_view call, void** pointer, std::size_t bytes, unsigned flags) {
-  const std::shared_ptr<Context> context =
-      pointer != nullptr && bytes > 0 && bytes < FreeList::size_limit ? context_for_caching()
-                                                                      : nullptr;
-  if (context == nullptr) return pin_natively<&Driver::mem_host_alloc>(pointer, bytes, flags);
+  const bool is_plain = pointer != nullptr && bytes > 0 && bytes < FreeList::size_limit &&
+                        (flags & ~known_flags) == 0;
+  const std::shared_ptr<Context> context = is_plain ? context_for_caching() : nullptr;
+  if (context == nullptr) {
+    return explained(call, bytes, pin_natively<&Driver::mem_host_alloc>(pointer, bytes, flags));
+  }
 
   cache::Allocation allocation{context, flags, cache::pinned_size_class(bytes)};
   // Rounding serves reuse, so a block that is too large to keep is spared it.
@@ -101,14 +117,7 @@ CUresult allocate_pinned(std::string_view call, void** pointer, std::size_t byte
   }
   *pointer = result == CUDA_SUCCESS ? reinterpret_cast<void*>(allocation.address) : nullptr;
   if (result == CUDA_SUCCESS) pinned_cache().add(allocation, bytes);
-  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
-    log::warning(call,
-                 fmt::format("cannot pin {} bytes, even with poolshim's idle pinned memory given "
-                             "back; the system limits pinned memory, as WSL2 does, or has no more",
-                             bytes),
-                 "cannot pin");
-  }
-  return result;
+  return explained(call, bytes, result);
 }
 
 CUresult mem_host_alloc(void** pointer, std::size_t bytes, unsigned flags) {
@@ -130,12 +139,20 @@ bool keep_behind_markers(const cache::Allocation& allocation) {
   return true;
 }
 
-bool keep_after_waiting(const cache::Allocation& allocation) {
-  if (allocation.size > pinned_budget() || !wait_as_a_free_would(allocation)) return false;
-  pinned_cache().keep(allocation.address);
+CUresult really_free(const cache::Allocation& allocation) {
+  return pinned_cache().remove(allocation.address, [&] { return cache::unpin(allocation); });
+}
+
+// Either way the context has just been waited for, so this is the time to give idle memory back.
+CUresult free_after_waiting(const cache::Allocation& allocation) {
+  if (allocation.size <= pinned_budget() && wait_as_a_free_would(allocation)) {
+    pinned_cache().keep(allocation.address);
+  } else if (const CUresult result = really_free(allocation)) {
+    return result;
+  }
   const std::size_t in_pools = std::min(pinned_budget(), kept_by_pools(host_ordinal));
   shrink_pinned_cache(pinned_budget() - in_pools, allocation.context.get());
-  return true;
+  return CUDA_SUCCESS;
 }
 
 CUresult mem_free_host(void* pointer) {
@@ -148,10 +165,8 @@ CUresult mem_free_host(void* pointer) {
     return ranges::owner_of(address).pool != nullptr ? CUDA_ERROR_INVALID_VALUE
                                                      : below.mem_free_host(pointer);
   }
-  if (defers() ? keep_behind_markers(allocation) : keep_after_waiting(allocation)) {
-    return CUDA_SUCCESS;
-  }
-  return pinned_cache().remove(address, [&] { return cache::unpin(allocation); });
+  if (!defers()) return free_after_waiting(allocation);
+  return keep_behind_markers(allocation) ? CUDA_SUCCESS : really_free(allocation);
 }
 
 // Blocks that we registered answer as cuMemHostAlloc's do.
@@ -161,8 +176,9 @@ bool is_registered_by_us(const void* pointer) {
 
 CUresult mem_host_register(void* pointer, std::size_t bytes, unsigned flags) {
   if (is_registered_by_us(pointer)) return CUDA_ERROR_INVALID_VALUE;
-  return with_room(host_ordinal, bytes, nullptr,
-                   [&] { return below.mem_host_register(pointer, bytes, flags); });
+  const CUresult result = with_room(host_ordinal, bytes, nullptr,
+                                    [&] { return below.mem_host_register(pointer, bytes, flags); });
+  return explained("cuMemHostRegister", bytes, result);
 }
 
 CUresult mem_host_unregister(void* pointer) {
