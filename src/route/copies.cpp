@@ -145,7 +145,10 @@ CUresult linear(To to, From from, std::size_t bytes, Stream... stream) {
                        {Named.from, copy::address_of(from), bytes}};
   };
   decide_once();
-  if (bytes >= copy::staging_threshold && stage(sides(), Way::stream(stream...))) {
+  constexpr bool may_be_pageable =
+      Named.to != CU_MEMORYTYPE_DEVICE || Named.from != CU_MEMORYTYPE_DEVICE;
+  if (may_be_pageable && bytes >= copy::staging_threshold &&
+      stage(sides(), Way::stream(stream...))) {
     return CUDA_SUCCESS;
   }
   const CUresult result = (below.*Slot)(to, from, bytes, stream...);
