@@ -21,7 +21,6 @@ Function* next_definition(const char* name) {
 
 }  // namespace
 
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 extern "C" int sched_getaffinity(pid_t process, std::size_t size, cpu_set_t* mask) noexcept {
   if (pretended_cpus() == 0) {
     return next_definition<int(pid_t, std::size_t, cpu_set_t*)>(__func__)(process, size, mask);
@@ -39,4 +38,3 @@ extern "C" std::FILE* fopen(const char* path, const char* mode) {
   errno = ENOENT;
   return nullptr;
 }
-// NOLINTEND(readability-inconsistent-declaration-parameter-name)
