@@ -77,13 +77,14 @@ bool runs_in(CUstream stream, const Context& context) {
          below.stream_get_ctx(stream, &owner) == CUDA_SUCCESS && owner == context.handle;
 }
 
-// Recording an event puts a blocking stream behind the legacy stream, as the copy would. The wait
-// is on the stream, because only that follows the context's choice between spinning and sleeping.
+// Only the wait for the stream follows the context's choice between spinning and sleeping. Only the
+// event comes after the legacy stream's work, as the copy would.
 bool wait_for_earlier_work(CUstream stream) {
   CUevent event = nullptr;
   if (below.event_create(&event, CU_EVENT_DISABLE_TIMING) != CUDA_SUCCESS) return false;
   const bool done = below.event_record(event, stream) == CUDA_SUCCESS &&
-                    below.stream_synchronize(stream) == CUDA_SUCCESS;
+                    below.stream_synchronize(stream) == CUDA_SUCCESS &&
+                    below.event_synchronize(event) == CUDA_SUCCESS;
   below.event_destroy(event);
   return done;
 }

@@ -9,7 +9,7 @@ namespace poolshim::copy {
 inline constexpr std::size_t staging_threshold = std::size_t{16} << 20;
 
 // What one thread copies at a time, and one DMA transfer.
-inline constexpr std::size_t slot_size = std::size_t{2} << 20;
+inline constexpr std::size_t slot_size = std::size_t{1} << 20;
 
 // The ring has this many slots for each thread, so that none waits for its next piece, and this
 // many more with the device.
@@ -19,7 +19,7 @@ inline constexpr std::size_t slots_in_flight = 4;
 // Threads besides the caller, which drives the device. Fewer than the minimum do not beat the
 // driver's own download.
 inline constexpr std::size_t min_threads = 4;
-inline constexpr std::size_t max_threads = 8;
+inline constexpr std::size_t max_threads = 12;
 
 constexpr std::size_t slots_for(std::size_t threads) {
   return threads * slots_per_thread + slots_in_flight;

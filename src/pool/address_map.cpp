@@ -5,6 +5,8 @@
 #include <mutex>
 #include <utility>
 
+#include "pool/records.hpp"
+
 namespace poolshim {
 namespace {
 
@@ -15,8 +17,8 @@ template <class Node>
 Node& ensure(std::atomic<Node*>& slot) {
   Node* node = slot.load(std::memory_order_acquire);
   if (node != nullptr) return *node;
-  auto made = std::make_unique<Node>();
-  return slot.compare_exchange_strong(node, made.get()) ? *made.release() : *node;
+  Node* const made = new_record<Node>();
+  return slot.compare_exchange_strong(node, made) ? *made : *node;
 }
 
 }  // namespace
@@ -49,7 +51,7 @@ void AddressMap::insert(Block* block) {
   if (crowd == nullptr) {
     crowd = leaf.spare_crowds != nullptr
                 ? std::exchange(leaf.spare_crowds, leaf.spare_crowds->next_spare)
-                : new Crowd();
+                : new_record<Crowd>();
     admit(reinterpret_cast<Block*>(page));
     leaf.pages[index].store(reinterpret_cast<Page>(crowd) + 1, std::memory_order_release);
   }

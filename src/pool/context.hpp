@@ -99,8 +99,7 @@ struct Stream {
   std::uint64_t id = 0;  // Never repeats.
   CUstream handle = nullptr;
   std::shared_ptr<Context> context;
-  // Whatever is enqueued on it first waits for the legacy stream. Synchronising or querying it does
-  // not, so that alone says nothing of a free that enqueued nothing.
+  // Its work and its events come after the legacy stream's earlier work. Also true if not known.
   bool blocking = true;
 };
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "pool/immortal.hpp"
+#include "pool/records.hpp"
 
 namespace poolshim {
 namespace {
@@ -18,7 +19,7 @@ class BlockStore {
   Block* take() {
     const std::lock_guard lock(mutex_);
     if (returned_ != nullptr) return std::exchange(returned_, nullptr);
-    auto& batch = batches_.emplace_back();
+    auto& batch = *new_record<std::array<Block, 128>>();
     for (std::size_t i = 1; i < batch.size(); ++i) batch[i - 1].after = &batch[i];
     return batch.data();
   }
@@ -34,7 +35,6 @@ class BlockStore {
  private:
   std::mutex mutex_;
   Block* returned_ = nullptr;
-  std::deque<std::array<Block, 128>> batches_;
 };
 
 }  // namespace

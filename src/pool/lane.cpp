@@ -57,9 +57,8 @@ std::size_t Lane::collect_credit() {
 }
 
 Block* Lane::pop_cached(std::size_t size) {
-  if (size > StreamCache::largest_block) return nullptr;
   const std::lock_guard lock(lock_);
-  return cache_.pop(size);
+  return size <= StreamCache::largest_binned ? cache_.pop(size) : cache_.pop_unbinned(size);
 }
 
 void Lane::push_cached(Block* block) {

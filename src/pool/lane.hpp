@@ -19,8 +19,7 @@ class alignas(128) Lane {
  public:
   static constexpr Ticket all_work = std::numeric_limits<Ticket>::max();
 
-  Lane(Stream stream, std::size_t cache_capacity)
-      : stream_(std::move(stream)), cache_capacity_(cache_capacity) {}
+  Lane(Stream stream, bool may_cache) : stream_(std::move(stream)), may_cache_(may_cache) {}
 
   [[nodiscard]] const Stream& stream() const { return stream_; }
 
@@ -40,10 +39,10 @@ class alignas(128) Lane {
     return block;
   }
 
-  // Caches a small block that was just freed here. False if the cache is full.
-  bool keep(Block* block) {
+  // Caches a block that was just freed here. False if the cache is full.
+  bool keep(Block* block, std::size_t capacity) {
     const std::lock_guard lock(lock_);
-    if (cache_.bytes() + block->size > cache_capacity_) return false;
+    if (!may_cache_ || cache_.bytes() + block->size > capacity) return false;
     block->stream_id = stream_.id;
     block->ticket = promised_ = issued_ + 1;
     cache_.push(block);
@@ -105,7 +104,7 @@ class alignas(128) Lane {
 
   SpinLock lock_;
   const Stream stream_;
-  const std::size_t cache_capacity_;
+  const bool may_cache_;
   Ticket issued_ = 0;
   Ticket promised_ = 0;
   std::size_t credit_ = 0;

@@ -36,8 +36,9 @@ std::shared_ptr<Lane> StreamPool::lane_for(const Stream& stream) {
   }
   drop_finished_lanes();
 
-  auto lane = std::make_shared<Lane>(stream, may_cache(stream) ? StreamCache::capacity : 0);
+  auto lane = std::make_shared<Lane>(stream, may_cache(stream));
   if (!finished_) lanes_.emplace(stream.id, lane);
+  update_caching();
   return lane;
 }
 
@@ -76,14 +77,10 @@ void StreamPool::reached(Lane& lane, Ticket ticket) {
   if (lane.closed) drop_finished_lanes();
 }
 
-Ticket StreamPool::last_fenced(Lane& lane) {
+bool StreamPool::has_outstanding_frees(Lane& lane) {
   const Lock lock(mutex_);
-  return lane.newest_fence() != nullptr ? lane.newest_fence()->ticket : 0;
-}
-
-bool StreamPool::has_unfenced_work(Lane& lane) {
-  const Lock lock(mutex_);
-  return lane.has_unfenced_work();
+  return lane.newest_fence() != nullptr || lane.has_unfenced_work() || lane.pending.bytes() > 0 ||
+         lane.cached_bytes() > 0;
 }
 
 void StreamPool::collect_completed(Lane& lane) {
@@ -104,6 +101,14 @@ void StreamPool::poll() {
   const RelaxedCapture relaxed;
   const Lock lock(mutex_);
   poll_lanes();
+}
+
+void StreamPool::poll(Lane& lane) {
+  const RelaxedCapture relaxed;
+  const Lock lock(mutex_);
+  if (finished_) return;
+  lane.poll();
+  collect_completed(lane);
 }
 
 void StreamPool::sift() {
@@ -136,11 +141,12 @@ void StreamPool::poll_lanes() {
 
 namespace {
 
-// A handle that any thread can query to learn that all the lane's frees are complete, or null. The
-// legacy stream answers for all blocking streams, the per-thread ones among them.
-CUstream witness_of(const Lane& lane) {
-  if (lane.closed) return nullptr;
-  return lane.stream().blocking ? CU_STREAM_LEGACY : lane.stream().handle;
+// Whether `is_idle` holds for the handles that answer for the stream's frees. Any thread may ask
+// the legacy stream, which answers for all blocking streams, the per-thread ones among them.
+bool is_finished(const Stream& stream, const std::function<bool(CUstream)>& is_idle) {
+  return (!stream.blocking || is_idle(CU_STREAM_LEGACY)) &&
+         (stream.handle == CU_STREAM_LEGACY || stream.handle == CU_STREAM_PER_THREAD ||
+          is_idle(stream.handle));
 }
 
 }  // namespace
@@ -149,12 +155,14 @@ void StreamPool::poll_streams() {
   const Lock lock(mutex_);
   for (const auto& entry : lanes_) {
     Lane& lane = *entry.second;
-    CUstream witness = witness_of(lane);
-    if (witness == nullptr || !lane.has_unfenced_work()) continue;
+    if (lane.closed || !lane.has_unfenced_work()) continue;
     const Stream& stream = lane.stream();
     const ContextUse use(*stream.context);
     const Ticket ticket = lane.draw_ticket();
-    if (use && call_in(*stream.context, [&] { return below.stream_query(witness); }) == 0) {
+    const auto is_idle = [&](CUstream handle) {
+      return call_in(*stream.context, [&] { return below.stream_query(handle); }) == CUDA_SUCCESS;
+    };
+    if (use && is_finished(stream, is_idle)) {
       lane.complete(ticket);
       collect_completed(lane);
     }
@@ -166,7 +174,7 @@ bool StreamPool::all_streams(const Context& context, const std::function<bool(CU
   return std::ranges::all_of(lanes_, [&](const auto& entry) {
     const Lane& lane = *entry.second;
     if (lane.stream().context.get() != &context) return true;
-    return lane.closed ? lane.newest_fence() == nullptr : test(witness_of(lane));
+    return lane.closed ? lane.newest_fence() == nullptr : is_finished(lane.stream(), test);
   });
 }
 
@@ -241,7 +249,7 @@ std::vector<Address> StreamPool::forget(const Context& context) {
   usage_.used = 0;
   set_reserved(0);
   retired_ = finished_ = true;
-  caching_ = false;
+  update_caching();
   return lost;
 }
 

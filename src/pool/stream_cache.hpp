@@ -2,6 +2,7 @@
 // and stay in the address map. Not thread-safe: the lane's lock guards it.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstdint>
@@ -13,10 +14,18 @@ namespace poolshim {
 
 class StreamCache {
  public:
-  static constexpr std::size_t largest_block = std::size_t{256} << 10;
-  static constexpr std::size_t capacity = std::size_t{4} << 20;
+  static constexpr std::size_t largest_binned = std::size_t{256} << 10;
 
-  // `size` is at most `largest_block`.
+  // Other streams cannot have what is cached, so the caches of a pool stay a small part of it. A
+  // large pool thus records fewer events, and finds more requests in the bins.
+  static constexpr std::size_t capacity_in(std::size_t reserved, std::size_t streams) {
+    constexpr std::size_t least = std::size_t{4} << 20;
+    constexpr std::size_t most = std::size_t{64} << 20;
+    return std::clamp(reserved / 16 / std::max<std::size_t>(streams, 1), least, most);
+  }
+  static constexpr std::size_t largest_block_in(std::size_t capacity) { return capacity / 16; }
+
+  // `size` is at most `largest_binned`.
   Block* pop(std::size_t size) {
     Block*& head = bins_[size / block_alignment];
     if (head == nullptr) return nullptr;
@@ -24,9 +33,16 @@ class StreamCache {
     return std::exchange(head, head->next_free);
   }
 
+  // A larger block, if it is the one that came last.
+  Block* pop_unbinned(std::size_t size) {
+    if (bins_[0] == nullptr || bins_[0]->size != size) return nullptr;
+    bytes_ -= size;
+    return std::exchange(bins_[0], bins_[0]->next_free);
+  }
+
   // Takes a block of any size; a large one waits in bin 0 until it is drained.
   void push(Block* block) {
-    const std::size_t bin = block->size <= largest_block ? block->size / block_alignment : 0;
+    const std::size_t bin = block->size <= largest_binned ? block->size / block_alignment : 0;
     block->next_free = std::exchange(bins_[bin], block);
     used_bins_[bin / 64] |= std::uint64_t{1} << (bin % 64);
     bytes_ += block->size;
@@ -55,7 +71,7 @@ class StreamCache {
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
 
  private:
-  static constexpr std::size_t bin_count = largest_block / block_alignment + 1;
+  static constexpr std::size_t bin_count = largest_binned / block_alignment + 1;
 
   std::size_t bytes_ = 0;
   std::array<std::uint64_t, (bin_count + 63) / 64> used_bins_{};

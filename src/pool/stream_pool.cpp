@@ -236,7 +236,9 @@ CUresult StreamPool::free_behind_fence(Lane& lane, Block* block) {
   if (finished_) return CUDA_SUCCESS;
   ++usage_.frees;
   usage_.used -= block->requested.load(std::memory_order_relaxed);
-  const bool cache_was_full = block->size <= StreamCache::largest_block;
+  const bool cache_was_full =
+      block->size <=
+      std::max(StreamCache::largest_binned, StreamCache::largest_block_in(cache_capacity_));
   put_pending(lane, block, fence, true);
   if (cache_was_full) fence_cache(lane, fence);
   adopt_fence(lane, fence);
@@ -333,7 +335,8 @@ void StreamPool::set_reserved(std::size_t bytes) {
 void StreamPool::update_caching() {
   const bool can_grow = !starved_ && settings_->room() >= chunk_size;
   const bool wanted = !retired_ && (can_grow || idle_.bytes() >= chunk_size);
-  if (caching_.load(std::memory_order_relaxed) != wanted) caching_ = wanted;
+  const std::size_t capacity = wanted ? StreamCache::capacity_in(reserved(), lanes_.size()) : 0;
+  if (cache_capacity_.load(std::memory_order_relaxed) != capacity) cache_capacity_ = capacity;
 }
 
 PoolUsage StreamPool::usage() {

@@ -86,7 +86,7 @@ class StreamPool : public std::enable_shared_from_this<StreamPool> {
 
   // `bytes` is not 0. Out of memory may still be cured by `release`, here or in another pool.
   CUresult allocate(Lane& lane, std::size_t bytes, Address* address) {
-    if (bytes <= StreamCache::largest_block) {
+    if (bytes <= StreamCache::largest_binned) {
       if (Block* block = lane.reuse(round_up(bytes, block_alignment), bytes)) [[likely]] {
         *address = hand_over(block, bytes);
         return CUDA_SUCCESS;
@@ -97,8 +97,9 @@ class StreamPool : public std::enable_shared_from_this<StreamPool> {
 
   // `block` was claimed from the address map. After a failure it is the program's again.
   CUresult free(Lane& lane, Block* block) {
-    if (block->size <= StreamCache::largest_block && caching_.load(std::memory_order_relaxed) &&
-        lane.keep(block)) [[likely]] {
+    const std::size_t capacity = cache_capacity_.load(std::memory_order_relaxed);
+    if (block->size <= StreamCache::largest_block_in(capacity) && lane.keep(block, capacity))
+        [[likely]] {
       return CUDA_SUCCESS;
     }
     return free_behind_fence(lane, block);
@@ -126,11 +127,10 @@ class StreamPool : public std::enable_shared_from_this<StreamPool> {
   std::shared_ptr<Lane> find_lane(std::uint64_t stream_id);
   void add_checkpoints(const Context& context, std::vector<Checkpoint>& checkpoints);
   void reached(Lane& lane, Ticket ticket);
-  // The ticket of the lane's last fence, or 0 if that is complete.
-  Ticket last_fenced(Lane& lane);
-  bool has_unfenced_work(Lane& lane);
+  bool has_outstanding_frees(Lane& lane);
   // Finds completed frees by their events.
   void poll();
+  void poll(Lane& lane);
   // Also finds the complete parts of blocks that have merged with later frees. Walks them all.
   void sift();
   // Also finds cached blocks of streams that have nothing to do. No capture may be open or begin.
@@ -209,9 +209,9 @@ class StreamPool : public std::enable_shared_from_this<StreamPool> {
 
   const std::shared_ptr<PoolSettings> settings_;
   const std::unique_ptr<Backing> backing_;
-  // Off while the pool cannot grow: other streams may then need any freed block, and can wait only
+  // 0 while the pool cannot grow: other streams may then need any freed block, and can wait only
   // for one that has its own event.
-  std::atomic<bool> caching_{true};
+  std::atomic<std::size_t> cache_capacity_{0};
   std::atomic<bool> retired_{false};
 
   alignas(128) std::mutex mutex_;

@@ -60,6 +60,16 @@ std::optional<Stream> look_up(CUstream handle, CUcontext context) {
   return found != identities.streams.end() ? std::optional(found->second) : std::nullopt;
 }
 
+// Asking a capturing stream for its flags invalidates the capture.
+bool may_be_blocking(CUstream handle) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
+  unsigned flags = CU_STREAM_DEFAULT;
+  return is_default_stream(handle) || below.stream_is_capturing(handle, &status) != CUDA_SUCCESS ||
+         status != CU_STREAM_CAPTURE_STATUS_NONE ||
+         below.stream_get_flags(handle, &flags) != CUDA_SUCCESS ||
+         (flags & CU_STREAM_NON_BLOCKING) == 0;
+}
+
 // Another thread may have been first; then its record counts.
 Stream enter(Stream stream) {
   if (stream.handle == CU_STREAM_PER_THREAD) {
@@ -167,12 +177,7 @@ CUresult find_stream(CUstream handle, Stream* stream) {
   if (result != CUDA_SUCCESS) return result;
   std::shared_ptr<Context> context;
   if (const CUresult failure = find_context(context_handle, &context)) return failure;
-  unsigned flags = CU_STREAM_DEFAULT;
-  if (!is_default_stream(handle)) {
-    if (const CUresult failure = below.stream_get_flags(handle, &flags)) return failure;
-  }
-  *stream =
-      enter({++streams_seen, handle, std::move(context), (flags & CU_STREAM_NON_BLOCKING) == 0});
+  *stream = enter({++streams_seen, handle, std::move(context), may_be_blocking(handle)});
   return CUDA_SUCCESS;
 }
 

@@ -20,30 +20,30 @@ bool is_legacy_stream_idle(const Context& context) {
 
 // Tickets are drawn first: a free that another thread makes during the wait is not covered by it.
 //
-// A free on a blocking stream comes after the legacy stream's work, but a cached one has enqueued
-// nothing that waits for it. Recording an event now would wait for later work too, and could hang.
+// A free on a blocking stream comes after the legacy stream's work. Its event does too, but the
+// stream itself waits for that work only once it is given more. So its end alone proves nothing.
 template <auto Slot>
 CUresult wait_or_query(CUstream handle) {
   const std::optional<Stream> stream =
       options().sees_all_calls ? known_stream(handle) : std::nullopt;
   if (!stream) return (below.*Slot)(handle);
 
-  std::vector<Checkpoint> certain;
-  std::vector<Checkpoint> behind_legacy;
+  std::vector<Checkpoint> checkpoints;
   const auto pools = stream_pools();
   for (const auto& pool : *pools) {
     const std::shared_ptr<Lane> lane = pool->find_lane(stream->id);
-    if (lane == nullptr) continue;
-    if (!stream->blocking || stream->handle == CU_STREAM_LEGACY) {
-      certain.push_back({pool, lane, lane->draw_ticket()});
-      continue;
+    if (lane != nullptr && pool->has_outstanding_frees(*lane)) {
+      checkpoints.push_back({pool, lane, lane->draw_ticket()});
     }
-    certain.push_back({pool, lane, pool->last_fenced(*lane)});
-    if (pool->has_unfenced_work(*lane)) behind_legacy.push_back({pool, lane, lane->draw_ticket()});
   }
-  if (const CUresult result = (below.*Slot)(handle)) return result;
-  report(certain);
-  if (!behind_legacy.empty() && is_legacy_stream_idle(*stream->context)) report(behind_legacy);
+  const CUresult result = (below.*Slot)(handle);
+  if (result != CUDA_SUCCESS || checkpoints.empty()) return result;
+  if (!stream->blocking || stream->handle == CU_STREAM_LEGACY ||
+      is_legacy_stream_idle(*stream->context)) {
+    report(checkpoints);
+  } else {
+    for (const Checkpoint& each : checkpoints) each.pool->poll(*each.lane);
+  }
   return CUDA_SUCCESS;
 }
 

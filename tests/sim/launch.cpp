@@ -51,6 +51,7 @@ Region& region_of(const GraphBlock& block) { return *region_containing(block.par
 void reserve_for(const Executable& executable) {
   std::map<CUdeviceptr, bool> allocated;
   std::map<CUdevice, std::size_t> used;
+  std::map<CUdevice, std::size_t> peaks;
   for (const Plan::Step& step : executable.plan->steps) {
     const Work& work = step.work;
     if (!work.allocated && !work.freed) continue;
@@ -64,7 +65,10 @@ void reserve_for(const Executable& executable) {
     if (live) bytes -= region.storage->size();
     live = work.allocated != nullptr;
     if (live) bytes += region.storage->size();
-    if (bytes > memory.reserved) set_reserved(region.device, bytes);
+    peaks[region.device] = std::max(peaks[region.device], bytes);
+  }
+  for (const auto& [device, bytes] : peaks) {
+    if (bytes > memory_of(device).reserved) set_reserved(device, bytes);
   }
 }
 

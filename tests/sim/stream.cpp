@@ -212,6 +212,7 @@ void stream_destroy(CUstream handle) {
 }
 
 void stream_get_flags(CUstream handle, unsigned* flags) {
+  forbid_capture_on(stream_from(handle));
   required(flags) =
       stream_from(handle).timeline->blocking ? CU_STREAM_DEFAULT : CU_STREAM_NON_BLOCKING;
 }
@@ -282,9 +283,11 @@ void event_record(CUevent event_handle, CUstream stream_handle) {
     refuse(CUDA_ERROR_INVALID_HANDLE);
   }
   if (stream.capture) return capture_record(stream, event);
-  Timeline& timeline = begin_operation(stream);
+  // On a blocking stream the event comes after the legacy stream's work, but the stream does not.
+  Timeline& timeline = stream.is_legacy() ? begin_operation(stream) : *stream.timeline;
   submit(timeline);
   event.clock = timeline.clock;
+  if (timeline.blocking) event.clock.join(stream.context->legacy_stream->timeline->clock);
   event.recorded = true;
   event.capture = nullptr;
 }

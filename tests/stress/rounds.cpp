@@ -215,6 +215,7 @@ class Rounds {
     MUST(cuMemPoolTrimTo(default_pool_->handle, 0));
     MUST(cuDeviceGraphMemTrim(0));
     world_.check_statistics(*default_pool_);
+    if (std::getenv("POOLSHIM_MODE") != nullptr) empty_the_malloc_cache();
     check_for_leaks();
     expect_no_violation();
   }
@@ -228,6 +229,13 @@ class Rounds {
     touch(*stream, extent);
     MUST(cuMemFreeAsync(extent.address, stream->handle));
     reset_high_water_mark(*default_pool_);
+  }
+
+  // No trim reaches it. This block needs all of its memory, and is too large to be kept itself.
+  void empty_the_malloc_cache() const {
+    CUdeviceptr block = 0;
+    MUST(cuMemAlloc(&block, world_.device_bytes - baseline_bytes_));
+    MUST(cuMemFree(block));
   }
 
   void check_for_leaks() const {
