@@ -231,7 +231,7 @@ using StreamCacheModel = Seeded;
 INSTANTIATE_TEST_SUITE_P(Seed, StreamCacheModel, testing::Range(1, 4));
 
 TEST_P(StreamCacheModel, PopGivesTheExactSizeAndDrainGivesWhatTheTicketCovers) {
-  constexpr std::size_t largest = StreamCache::largest_block;
+  constexpr std::size_t largest = StreamCache::largest_binned;
   StreamCache cache;
   std::vector<Block*> model;
   for (int i = 0; i < 4 * steps; ++i) {
