@@ -239,7 +239,7 @@ TEST_F(Repair, CopyThatAlsoOverrunsKeepsItsError) {
   EXPECT_TRUE(load(on_host) == numbered);
 }
 
-// `fast` stages pageable copies of 16 MiB and more, in pieces of 2 MiB.
+// `fast` stages pageable copies of 16 MiB and more.
 class LargeCopy : public DriverTest {
  protected:
   static constexpr std::size_t staged_size = 16 * mib;
