@@ -36,16 +36,16 @@ TEST_F(Pinned, BlockHasItsOwnFlagsWhateverWasFreedBefore) {
 }
 
 TEST_F(Pinned, LiveBlocksAreAlignedAndKeepTheirContents) {
-  const std::vector<std::size_t> sizes{1, 512, 513, 4095, 4096, 5000, 5000, 8192, 70'000, 70'000};
+  const std::vector<std::size_t> lengths{1, 512, 513, 4095, 4096, 5000, 5000, 8192, 70'000, 70'000};
   for (int round = 0; round < 2; ++round) {
     std::vector<char*> blocks;
-    for (const std::size_t size : sizes) {
+    for (const std::size_t size : lengths) {
       blocks.push_back(pin(size));
       EXPECT_EQ(as_address(blocks.back()) % 512, 0U);
       write_on_cpu(blocks.back(), size, blocks.size());
     }
-    for (std::size_t i = 0; i < sizes.size(); ++i) {
-      EXPECT_TRUE(is_all(blocks[i], sizes[i], i + 1)) << sizes[i] << " bytes";
+    for (std::size_t i = 0; i < lengths.size(); ++i) {
+      EXPECT_TRUE(is_all(blocks[i], lengths[i], i + 1)) << lengths[i] << " bytes";
       EXPECT_OK(cuMemFreeHost(blocks[i]));
     }
   }
