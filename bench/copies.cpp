@@ -24,11 +24,11 @@ Buffers& large_buffers() {
 
 // A copy from pageable memory may return before its last bytes have arrived.
 template <cudaMemcpyKind kind>
-void copy_large() {
+void copy_large(std::size_t bytes = gib) {
   void* const host = large_buffers().pageable.data();
   void* const device = large_buffers().device;
   constexpr bool up = kind == cudaMemcpyHostToDevice;
-  check(cudaMemcpy(up ? device : host, up ? host : device, gib, kind));
+  check(cudaMemcpy(up ? device : host, up ? host : device, bytes, kind));
   check(cudaDeviceSynchronize());
 }
 
@@ -36,6 +36,12 @@ template <cudaMemcpyKind kind>
 void large_copy(benchmark::State& state) {
   [[maybe_unused]] static const bool warm = (copy_large<kind>(), true);
   while (state.KeepRunning()) copy_large<kind>();
+}
+
+// The smallest copy that is staged, from a buffer that stays in the CPU's cache: the driver's best.
+template <cudaMemcpyKind kind>
+void threshold_copy(benchmark::State& state) {
+  time_warm(state, [] { copy_large<kind>(16 * mib); });
 }
 
 constexpr std::size_t small_bytes = 4 * kib;
@@ -62,6 +68,8 @@ void small_pageable_copy(benchmark::State& state) {
 [[maybe_unused]] const bool added = [] {
   add_repeated("copy_4k_pinned", small_pinned_copy);
   add_repeated("copy_4k_pageable", small_pageable_copy);
+  add_repeated("copy_16m_up", threshold_copy<cudaMemcpyHostToDevice>);
+  add_repeated("copy_16m_down", threshold_copy<cudaMemcpyDeviceToHost>);
   add_single("copy_up", large_copy<cudaMemcpyHostToDevice>)->Repetitions(5);
   add_single("copy_down", large_copy<cudaMemcpyDeviceToHost>)->Repetitions(5);
   return true;

@@ -113,6 +113,8 @@ ROWS = [
     Row("First `cudaMallocHost` of 1 GiB", FIRST_PINNING, "first_pinning", Faster(3)),
     Row("Copy 4 KiB of pinned memory up", MEMORY, "copy_4k_pinned", WorseByAtMost(5), MODES),
     Row("Copy 4 KiB of pageable memory up", MEMORY, "copy_4k_pageable", WorseByAtMost(5), MODES),
+    Row("Copy 16 MiB of pageable memory up", MEMORY, "copy_16m_up", Faster(1)),
+    Row("Copy 16 MiB of pageable memory down", MEMORY, "copy_16m_down", Faster(1)),
     Row("Copy 1 GiB of pageable memory up", MEMORY, "copy_up", Faster(3.5)),
     Row("Copy 1 GiB of pageable memory down", MEMORY, "copy_down", Faster(1.8)),
     Row("`thrust::sort` and `reduce`, a million ints", THRUST, "thrust", Faster(1.3)),
