@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,6 +30,27 @@ struct Amount {
   }
 };
 
+// The value of POOLSHIM_EMULATE.
+struct Emulation {
+  const Profile* profile = nullptr;
+  std::optional<Amount> memory;  // Of each device.
+  std::optional<Amount> pinned;  // Replaces the profile's limit.
+};
+
+// The value of POOLSHIM_FAIL.
+struct Failures {
+  enum class Kind { async, malloc, pinned };
+
+  struct Rule {
+    Kind kind = Kind::async;
+    std::uint64_t nth = 0;  // From 1; 0 in a rule for a share.
+    double percent = 0;
+  };
+
+  std::vector<Rule> rules;
+  std::uint64_t seed = 1;
+};
+
 struct LogTarget {
   enum class Kind { standard_error, syslog, descriptor, path };
 
@@ -46,7 +69,8 @@ struct Options {
   Amount retain;
   Amount pinned_retain;
   bool advertise = true;
-  const Profile* profile = nullptr;  // Null when nothing is emulated.
+  Emulation emulation;
+  Failures failures;
   LogTarget log;
   LogLevel log_level = LogLevel::warning;
   LogFormat log_format = LogFormat::text;

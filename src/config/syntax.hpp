@@ -75,12 +75,24 @@ constexpr Syntax amount() {
           {"0", "512M", "1.5G", "25%"}};
 }
 
-constexpr Syntax profile_name() {
-  Syntax syntax{store_parsed<&Options::profile, parse_profile>, "a profile", "one of", {}};
-  for (std::size_t row = 0; row < profiles.size(); ++row) {
-    syntax.padded_values.at(row) = profiles.at(row).name;
-  }
+constexpr Syntax profile_and_limits() {
+  Syntax syntax{store_parsed<&Options::emulation, parse_emulation>,
+                "a profile with limits",
+                "at most one profile and one of each limit, with commas between",
+                {}};
+  std::size_t row = 0;
+  for (const Profile& profile : profiles) syntax.padded_values.at(row++) = profile.name;
+  syntax.padded_values.at(row++) = "memory=4G";
+  syntax.padded_values.at(row) = "pinned=512M";
   return syntax;
+}
+
+constexpr Syntax failure_rules() {
+  return {store_parsed<&Options::failures, parse_failures>,
+          "a list of failures",
+          "async, malloc or pinned with a call's number from 1 or a share, and at most one seed, "
+          "with commas between",
+          {"async:3", "malloc:5%", "pinned:1", "seed=7"}};
 }
 
 constexpr Syntax log_target() {

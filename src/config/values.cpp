@@ -6,6 +6,7 @@
 #include <charconv>
 #include <initializer_list>
 #include <limits>
+#include <vector>
 
 namespace poolshim::config {
 namespace {
@@ -64,6 +65,70 @@ bool has_only_known_placeholders(std::string_view path) {
     if (path.find_first_of("phr%", at + 1) != at + 1) return false;
   }
   return true;
+}
+
+// `name`, `name=value` or `name:value`.
+struct Item {
+  std::string_view name;
+  std::optional<std::string_view> value;
+};
+
+// Skips empty items, which a script leaves when it joins an unset variable to others.
+std::vector<Item> items_of(std::string_view list) {
+  std::vector<Item> items;
+  while (!list.empty()) {
+    const std::string_view text = list.substr(0, list.find(','));
+    list.remove_prefix(std::min(list.size(), text.size() + 1));
+    const std::size_t mark = text.find_first_of("=:");
+    if (mark != std::string_view::npos) {
+      items.push_back({trim(text.substr(0, mark)), trim(text.substr(mark + 1))});
+    } else if (!trim(text).empty()) {
+      items.push_back({trim(text), std::nullopt});
+    }
+  }
+  return items;
+}
+
+const Profile* find_profile(std::string_view name) {
+  for (const Profile& profile : profiles) {
+    if (equal_ignoring_case(name, profile.name)) return &profile;
+  }
+  return nullptr;
+}
+
+// Returns false for a bad or second value.
+template <typename Nullable>
+bool set_once(Nullable& target, Nullable value) {
+  if (target || !value) return false;
+  target = value;
+  return true;
+}
+
+bool add_to(Emulation& emulation, const Item& item) {
+  if (!item.value) return set_once(emulation.profile, find_profile(item.name));
+  const std::optional<Amount> limit = parse_amount(*item.value);
+  if (equal_ignoring_case(item.name, "memory")) return set_once(emulation.memory, limit);
+  return equal_ignoring_case(item.name, "pinned") && set_once(emulation.pinned, limit);
+}
+
+std::optional<Failures::Kind> parse_failure_kind(std::string_view name) {
+  if (equal_ignoring_case(name, "async")) return Failures::Kind::async;
+  if (equal_ignoring_case(name, "malloc")) return Failures::Kind::malloc;
+  if (equal_ignoring_case(name, "pinned")) return Failures::Kind::pinned;
+  return std::nullopt;
+}
+
+std::optional<Failures::Rule> parse_failure_rule(std::string_view name, std::string_view value) {
+  const auto kind = parse_failure_kind(name);
+  if (!kind) return std::nullopt;
+  if (value.ends_with('%')) {
+    const auto share = parse_amount(value);
+    if (!share) return std::nullopt;
+    return Failures::Rule{.kind = *kind, .percent = share->percent};
+  }
+  const auto nth = parse_natural<std::uint64_t>(value);
+  if (!nth || *nth == 0) return std::nullopt;
+  return Failures::Rule{.kind = *kind, .nth = *nth};
 }
 
 }  // namespace
@@ -138,11 +203,32 @@ std::optional<LogTarget> parse_log_target(std::string_view text) {
   return LogTarget{.kind = Kind::path, .path = std::string(text)};
 }
 
-std::optional<const Profile*> parse_profile(std::string_view text) {
-  for (const Profile& profile : profiles) {
-    if (equal_ignoring_case(text, profile.name)) return &profile;
+std::optional<Emulation> parse_emulation(std::string_view text) {
+  const std::vector<Item> items = items_of(text);
+  if (items.empty()) return std::nullopt;
+  Emulation emulation;
+  for (const Item& item : items) {
+    if (!add_to(emulation, item)) return std::nullopt;
   }
-  return std::nullopt;
+  return emulation;
+}
+
+std::optional<Failures> parse_failures(std::string_view text) {
+  Failures failures;
+  std::optional<std::uint64_t> seed;
+  for (const Item& item : items_of(text)) {
+    if (!item.value) return std::nullopt;
+    if (equal_ignoring_case(item.name, "seed")) {
+      if (!set_once(seed, parse_natural<std::uint64_t>(*item.value))) return std::nullopt;
+    } else if (const auto rule = parse_failure_rule(item.name, *item.value)) {
+      failures.rules.push_back(*rule);
+    } else {
+      return std::nullopt;
+    }
+  }
+  if (failures.rules.empty()) return std::nullopt;
+  failures.seed = seed.value_or(failures.seed);
+  return failures;
 }
 
 }  // namespace poolshim::config

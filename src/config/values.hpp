@@ -21,6 +21,7 @@ std::string printable(std::string_view text);
 std::optional<bool> parse_switch(std::string_view text);
 std::optional<Amount> parse_amount(std::string_view text);
 std::optional<LogTarget> parse_log_target(std::string_view text);
-std::optional<const Profile*> parse_profile(std::string_view text);
+std::optional<Emulation> parse_emulation(std::string_view text);
+std::optional<Failures> parse_failures(std::string_view text);
 
 }  // namespace poolshim::config

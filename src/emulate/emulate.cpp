@@ -63,6 +63,7 @@ CUresult refusal(std::string_view call, std::string_view missing) {
   fmt::memory_buffer message;
   fmt::format_to(fmt::appender(message), "not supported (801): the emulated {} profile has no {}",
                  profile->name, missing);
+  log::emulated(log::Obstacle::refused, call);
   log::warning(call, {message.data(), message.size()});
   return CUDA_ERROR_NOT_SUPPORTED;
 }
@@ -129,9 +130,9 @@ void remove_vmm(Driver& table) {
 }  // namespace
 
 Driver imitate(const Driver& real, const Options& options) {
-  if (options.profile == nullptr) return real;
+  if (options.emulation.profile == nullptr) return real;
   below = real;
-  profile = options.profile;
+  profile = options.emulation.profile;
 
   Driver table = real;
   if (table.device_get_attribute != nullptr) table.device_get_attribute = masked_attribute;

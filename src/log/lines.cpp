@@ -28,6 +28,17 @@ std::string_view name_of(Feature feature) {
   return "unknown";
 }
 
+std::string_view name_of(Obstacle obstacle) {
+  switch (obstacle) {
+    case Obstacle::refused: return "refused";
+    case Obstacle::masked: return "masked";
+    case Obstacle::absent: return "absent";
+    case Obstacle::limit: return "limit";
+    case Obstacle::injected: return "injected";
+  }
+  return "unknown";
+}
+
 // Opens the object and writes the fields that all events start with.
 char* begin_json(char* out, pid_t pid) {
   timespec now{};
@@ -115,6 +126,20 @@ std::string warning_line(LineStyle style, const Warning& warning) {
   if (!warning.call.empty()) fields["call"] = warning.call;
   if (!warning.library.empty()) fields["library"] = warning.library;
   if (warning.count > 1) fields["count"] = warning.count;
+  return json_line(style.pid, fields);
+}
+
+std::string emulated_line(LineStyle style, Obstacle obstacle, std::string_view call,
+                          std::optional<int> attribute, std::string_view library) {
+  if (style.format == LogFormat::text) {
+    std::string text = fmt::format("emulated: {}: {}", name_of(obstacle), call);
+    if (attribute) text += fmt::format(", attribute {}", *attribute);
+    if (!library.empty()) text += fmt::format(" (called from {})", library);
+    return text_line(text);
+  }
+  Json fields{{"event", "emulated"}, {"kind", name_of(obstacle)}, {"call", call}};
+  if (attribute) fields["attribute"] = *attribute;
+  if (!library.empty()) fields["library"] = library;
   return json_line(style.pid, fields);
 }
 

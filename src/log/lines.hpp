@@ -27,6 +27,8 @@ struct Warning {
 std::string decision_line(LineStyle style, int device, std::string_view device_name,
                           Feature feature, std::string_view choice, std::string_view reason);
 std::string warning_line(LineStyle style, const Warning& warning);
+std::string emulated_line(LineStyle style, Obstacle obstacle, std::string_view call,
+                          std::optional<int> attribute, std::string_view library);
 std::string summary_line(LineStyle style, const Usage& usage);
 std::string empty_summary_line(LineStyle style);
 

@@ -9,7 +9,9 @@
 #include <cstdlib>
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
+#include <tuple>
 #include <utility>
 
 #include "log/call_queue.hpp"
@@ -23,12 +25,14 @@ namespace {
 constexpr std::size_t most_warning_kinds = 256;
 
 using WarningKey = std::pair<std::string, std::string>;  // The call and the kind.
+using EmulatedKey = std::tuple<Obstacle, std::string, std::optional<int>>;
 using SummarySource = std::vector<Usage> (*)();
 
 // What a forked child starts afresh.
 struct History {
   std::map<std::pair<int, Feature>, std::string> choices;
   std::map<WarningKey, Warning> warnings;
+  std::set<EmulatedKey> obstacles;
   std::vector<SummarySource> sources;
   bool owes_summary = true;
 };
@@ -220,6 +224,18 @@ void warning(std::string_view call, std::string_view message, std::string_view k
   unnoticed([&](Log& log) {
     write_warning(log, WarningKey(call, kind.empty() ? message : kind),
                   {.call = std::string(call), .message = std::string(message), .library = {}});
+  });
+}
+
+void emulated(Obstacle obstacle, std::string_view call, std::optional<int> attribute) noexcept {
+  if (!enabled(LogLevel::decision)) return;
+  unnoticed([&](Log& log) {
+    std::unique_lock lock(log.mutex);
+    if (!log.history.obstacles.emplace(obstacle, call, attribute).second) return;
+    lock.unlock();
+    const std::string library = obstacle == Obstacle::limit ? "" : calling_library();
+    lock.lock();
+    log.write_now(emulated_line(log.style, obstacle, call, attribute, library), LogLevel::decision);
   });
 }
 

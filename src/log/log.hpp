@@ -13,6 +13,9 @@ namespace poolshim::log {
 
 enum class Feature { async, host_pool, pinned, malloc, copy };
 
+// What a call ran into under POOLSHIM_EMULATE or POOLSHIM_FAIL.
+enum class Obstacle { refused, masked, absent, limit, injected };
+
 // The device of an event that concerns the host.
 inline constexpr int no_device = -1;
 
@@ -47,6 +50,10 @@ void decision(int device, std::string_view device_name, Feature feature, std::st
 // `kind` defaults to the message. Finding the calling library takes the dynamic loader's lock, so
 // hold no lock of your own.
 void warning(std::string_view call, std::string_view message, std::string_view kind = {}) noexcept;
+
+// Written once per obstacle, call and attribute. A `limit` is met under the substitutes' locks, so
+// it alone names no library; for the others hold no lock, as for a warning.
+void emulated(Obstacle obstacle, std::string_view call, std::optional<int> attribute = {}) noexcept;
 
 // Buffered, and cheap enough for every allocation.
 void call(const Call& event) noexcept;

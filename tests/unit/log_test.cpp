@@ -186,6 +186,34 @@ TEST_F(Log, WarningNamesTheLibraryBeyondTheRuntime) {
   EXPECT_THAT(lines, ElementsAre("poolshim: warning: cuA: no (called from libcustomer.so)"));
 }
 
+void meet_obstacles_twice() {
+  relay_in(CUSTOMER_LIBRARY)([] {
+    for (int round = 0; round < 2; ++round) {
+      log::emulated(log::Obstacle::masked, "cuA", 115);
+      log::emulated(log::Obstacle::masked, "cuA", 102);
+      log::emulated(log::Obstacle::limit, "cuB");
+      log::emulated(log::Obstacle::injected, "cuB");
+    }
+  });
+}
+
+TEST_F(Log, ObstacleIsWrittenOnceFromTheDecisionLevel) {
+  EXPECT_THAT(run({warnings_only}, meet_obstacles_twice), IsEmpty());
+  EXPECT_THAT(
+      run({"POOLSHIM_LOG=stderr"}, meet_obstacles_twice),
+      ElementsAre("poolshim: emulated: masked: cuA, attribute 115 (called from libcustomer.so)",
+                  HasSubstr("attribute 102"), "poolshim: emulated: limit: cuB",
+                  "poolshim: emulated: injected: cuB (called from libcustomer.so)", no_usage));
+}
+
+TEST_F(Log, ObstacleHasTheDocumentedFields) {
+  EXPECT_THAT(run({"POOLSHIM_LOG=stderr", "POOLSHIM_LOG_FORMAT=jsonl"}, meet_obstacles_twice),
+              testing::IsSupersetOf(
+                  {EndsWith(R"("event":"emulated","kind":"masked","call":"cuA","attribute":115,)"
+                            R"("library":"libcustomer.so"})"),
+                   EndsWith(R"("event":"emulated","kind":"limit","call":"cuB"})")}));
+}
+
 TEST_F(Log, WarningsAndDecisionsSurviveACrash) {
   const pid_t child = start([] {
     open_log({every_call, "POOLSHIM_LOG=log"});

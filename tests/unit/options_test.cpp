@@ -31,7 +31,7 @@ TEST(Options, EmptyEnvironmentGivesCompat) {
   EXPECT_EQ(options.async, AsyncChoice::automatic);
   EXPECT_EQ(options.retain.of(gib), 0U);
   EXPECT_TRUE(options.advertise);
-  EXPECT_EQ(options.profile, nullptr);
+  EXPECT_EQ(options.emulation.profile, nullptr);
   EXPECT_EQ(options.log.kind, LogTarget::Kind::standard_error);
   EXPECT_EQ(options.log_level, LogLevel::warning);
   EXPECT_EQ(options.log_format, LogFormat::text);
@@ -47,7 +47,7 @@ TEST(Options, NamesGiveTheirEnumerators) {
   EXPECT_EQ(accepted("POOLSHIM_LOG_LEVEL=decision").log_level, LogLevel::decision);
   EXPECT_EQ(accepted("POOLSHIM_LOG_LEVEL=call").log_level, LogLevel::call);
   EXPECT_EQ(accepted("POOLSHIM_LOG_FORMAT=jsonl").log_format, LogFormat::jsonl);
-  EXPECT_EQ(accepted("POOLSHIM_EMULATE=vGPU").profile->name, "vgpu");
+  EXPECT_EQ(accepted("POOLSHIM_EMULATE=vGPU").emulation.profile->name, "vgpu");
 }
 
 TEST(Options, ModeSetsDefaultsAndVariableWins) {
@@ -67,7 +67,7 @@ TEST(Options, OffIgnoresEveryOtherVariable) {
   EXPECT_THAT(parsed.options.warnings, IsEmpty());
   EXPECT_EQ(parsed.options.mode, Mode::off);
   EXPECT_EQ(parsed.options.async, AsyncChoice::native);
-  EXPECT_EQ(parsed.options.profile, nullptr);
+  EXPECT_EQ(parsed.options.emulation.profile, nullptr);
   EXPECT_EQ(parsed.options.log_level, LogLevel::off);
 }
 
@@ -126,6 +126,44 @@ TEST(Options, ImpossibleAmountsAreRefused) {
   }
 }
 
+TEST(Options, EmulationTakesAProfileAndLimitsAsPeopleTypeThem) {
+  for (const std::string value :
+       {"maxwell,memory=4G,pinned=512M", " Pinned = 0.5 GB , MAXWELL, memory=4gib ",
+        ",memory:50%,,pinned=512m,maxwell,"}) {
+    const Emulation emulation = accepted("POOLSHIM_EMULATE=" + value).emulation;
+    ASSERT_TRUE(emulation.profile && emulation.memory && emulation.pinned) << value;
+    EXPECT_EQ(emulation.profile->name, "maxwell");
+    EXPECT_EQ(emulation.memory->of(8 * gib), 4 * gib);
+    EXPECT_EQ(emulation.pinned->of(8 * gib), gib / 2);
+  }
+  const Emulation alone = accepted("POOLSHIM_EMULATE=pinned=0").emulation;
+  EXPECT_TRUE(alone.pinned && !alone.memory && !alone.profile);
+}
+
+TEST(Options, UnclearEmulationIsRefused) {
+  for (const std::string value :
+       {",", "maxwell,vgpu", "maxwell memory=4G", "memory", "memory=", "memory=lots", "memory=1,5G",
+        "memory=1G,memory=2G", "ram=4G", "maxwell=1", "=4G"}) {
+    EXPECT_TRUE(is_refused("POOLSHIM_EMULATE=" + value)) << value;
+  }
+}
+
+TEST(Options, FailuresAreCallNumbersOrShares) {
+  using testing::FieldsAre;
+  using Kind = Failures::Kind;
+  const Failures failures =
+      accepted("POOLSHIM_FAIL=Async : 3, SEED=7,malloc:2.5 %,pinned=1,async:9").failures;
+  EXPECT_THAT(failures.rules,
+              ElementsAre(FieldsAre(Kind::async, 3, 0), FieldsAre(Kind::malloc, 0, 2.5),
+                          FieldsAre(Kind::pinned, 1, 0), FieldsAre(Kind::async, 9, 0)));
+  EXPECT_EQ(failures.seed, 7U);
+  for (const std::string value :
+       {",", "async", "async:", "async:0", "async:-1", "async:1.5", "async:4G", "async:101%",
+        "copy:1", "seed=7", "async:1,seed=x", "async:1,seed=1,seed=2", "3"}) {
+    EXPECT_TRUE(is_refused("POOLSHIM_FAIL=" + value)) << value;
+  }
+}
+
 TEST(Options, LogNamesASink) {
   EXPECT_EQ(accepted("POOLSHIM_LOG=STDERR").log.kind, LogTarget::Kind::standard_error);
   EXPECT_EQ(accepted("POOLSHIM_LOG=Syslog").log.kind, LogTarget::Kind::syslog);
@@ -152,7 +190,8 @@ TEST(Options, EachErrorNamesVariableValueAndWhatIsAccepted) {
       parse({"POOLSHIM_MODE=fa\nst", "POOLSHIM_EMULATE=maxwel"}).errors,
       ElementsAre(
           "POOLSHIM_MODE=fa\\x0ast is not a known value; use one of: compat, fast, observe, off",
-          StartsWith("POOLSHIM_EMULATE=maxwel is not a profile; use one of: maxwell, vgpu")));
+          AllOf(StartsWith("POOLSHIM_EMULATE=maxwel is not a profile"),
+                HasSubstr(": maxwell, vgpu"), HasSubstr("memory=4G"))));
 }
 
 TEST(Options, UnknownNameGetsAWarningAndTheNearestName) {
