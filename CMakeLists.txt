@@ -25,6 +25,11 @@ add_subdirectory(src)
 add_subdirectory(shim)
 unset(CMAKE_INTERPROCEDURAL_OPTIMIZATION_RELEASE)
 
+option(POOLSHIM_BUILD_CLI "Build the poolshim command" ${PROJECT_IS_TOP_LEVEL})
+if(POOLSHIM_BUILD_CLI)
+  add_subdirectory(src/cli)
+endif()
+
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
 
 option(BUILD_TESTING "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})

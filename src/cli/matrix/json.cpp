@@ -1,0 +1,56 @@
+// The matrix for scripts.
+#include "cli/json.hpp"
+
+#include <sys/wait.h>
+
+#include "cli/matrix/results.hpp"
+
+namespace poolshim::cli {
+namespace {
+
+Json emulated_json(const event::Emulated& met) {
+  return {{"kind", met.kind},
+          {"call", met.call},
+          {"attribute", met.attribute ? Json(*met.attribute) : Json()},
+          {"library", met.library.empty() ? Json() : Json(met.library)}};
+}
+
+Json cell_json(const Cell& cell) {
+  const int status = cell.finished.status;
+  const bool ended =
+      cell.outcome != Cell::Outcome::skipped && cell.finished.cause == Finished::Cause::itself;
+  const event::Emulated* refused = cell.evidence.first_refused();
+  Json met = Json::array();
+  for (const event::Emulated& each : cell.evidence.met) met.push_back(emulated_json(each));
+  return {{"profile", cell.profile.empty() ? Json() : Json(cell.profile)},
+          {"run", name_of(cell.run)},
+          {"required", cell.required},
+          {"outcome", name_of(cell.outcome)},
+          {"exit_status", ended && WIFEXITED(status) ? Json(WEXITSTATUS(status)) : Json()},
+          {"signal", ended && WIFSIGNALED(status) ? Json(WTERMSIG(status)) : Json()},
+          {"seconds", cell.finished.duration.count()},
+          {"saw_cuda", cell.evidence.saw_cuda},
+          {"met", met},
+          {"first_refused", refused != nullptr ? emulated_json(*refused) : Json()},
+          {"leaked_bytes", cell.evidence.leaked_bytes},
+          {"output", cell.finished.output}};
+}
+
+std::string_view name_of(Results::Verdict verdict) {
+  if (verdict == Results::Verdict::no_cuda) return "no_cuda";
+  return verdict == Results::Verdict::passed ? "passed" : "failed";
+}
+
+}  // namespace
+
+std::string as_json(const Results& results) {
+  Json cells = Json::array();
+  for (const Cell& cell : results.cells) cells.push_back(cell_json(cell));
+  return dump({{"schema", 1},
+               {"version", POOLSHIM_VERSION},
+               {"command", results.command},
+               {"verdict", name_of(results.verdict())},
+               {"cells", cells}});
+}
+
+}  // namespace poolshim::cli
