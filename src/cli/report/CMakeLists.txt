@@ -1,4 +1,10 @@
-add_library(poolshim_report STATIC event_parser.cpp line_reader.cpp log_reader.cpp)
-target_link_libraries(poolshim_report PUBLIC poolshim_base PRIVATE nlohmann_json::nlohmann_json)
-# Parsing nlohmann-json once is most of the saving.
+add_library(poolshim_report STATIC
+  charts.cpp contents.cpp event_parser.cpp findings.cpp ledger.cpp line_reader.cpp log_reader.cpp
+  merger.cpp output_file.cpp page.cpp paths.cpp readable.cpp report.cpp rmm_writer.cpp terminal.cpp
+  trace_writer.cpp)
+target_link_libraries(poolshim_report
+  PUBLIC poolshim_base
+  PRIVATE nlohmann_json::nlohmann_json
+          $<IF:$<TARGET_EXISTS:pugixml::static>,pugixml::static,pugixml::pugixml>)
+# The libraries' headers take longer to compile than the code does.
 set_target_properties(poolshim_report PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

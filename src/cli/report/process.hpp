@@ -1,0 +1,30 @@
+// One process of a log, while its events are being read.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "cli/report/events.hpp"
+#include "cli/report/ledger.hpp"
+
+namespace poolshim::cli {
+
+struct LoggedProcess {
+  using DeviceFeature = std::pair<int, std::string>;
+
+  explicit LoggedProcess(BlockCounts& counts) : ledger(counts) {}
+
+  std::uint64_t index = 0;  // Unlike the pid, unique within the report.
+  std::string name;
+  std::chrono::microseconds start{}, end{};
+  std::optional<std::chrono::microseconds> exit_time;
+  std::map<DeviceFeature, event::Summary> summaries;
+  bool has_calls = false;
+  Ledger ledger;
+};
+
+}  // namespace poolshim::cli
