@@ -88,7 +88,7 @@ std::vector<std::string> notes_on(const Findings& findings) {
   }
   if (findings.events == 0) {
     notes.emplace_back(
-        "The logs hold no events. At POOLSHIM_LOG_LEVEL=warning, that is good news.");
+        "The logs hold no events. At POOLSHIM_LOG_LEVEL=warning, that means no warnings.");
   }
   note(skipped, "line was", "lines were", "skipped: other output, or cut off.");
   note(findings.unknown_events, "event is", "events are", "of a kind that needs a newer poolshim.");

@@ -94,7 +94,7 @@ std::uint64_t Ledger::release(std::uint64_t pointer) {
   blocks_.erase(found);
   --counts_.live;
   // A hash table keeps its buckets, which would add up over the processes of a file.
-  constexpr std::size_t sparse = 16, small = 1024;
+  constexpr std::size_t sparse = 2, small = 1024;
   if (blocks_.bucket_count() > small + sparse * blocks_.size()) blocks_.rehash(0);
   record(BlockChange::Action::free, pointer, block);
   return block.bytes;

@@ -12,7 +12,7 @@
 
 namespace poolshim::cli {
 
-// Over all ledgers. At about 42 bytes a block, this keeps the report under 200 MiB.
+// Over all ledgers. At up to 48 bytes a block, this keeps the report under 200 MiB.
 inline constexpr std::size_t most_live_blocks = 4'000'000;
 
 // What the ledgers of one report count together.
@@ -39,7 +39,7 @@ struct BlockChange {
 
 class Ledger {
  public:
-  explicit Ledger(BlockCounts& counts) : counts_(counts) {}
+  explicit Ledger(BlockCounts& counts) : counts_(counts) { blocks_.max_load_factor(2); }
   Ledger(const Ledger&) = delete;
   ~Ledger() { counts_.live -= blocks_.size(); }
 
