@@ -1,0 +1,81 @@
+"""Runs the poolshim command in a folder of its own, and checks that it cleans up."""
+
+from __future__ import annotations
+
+import os
+import resource
+import subprocess
+import tempfile
+import time
+import unittest
+from pathlib import Path
+
+CLI = os.environ["CLI"]
+LIBRARY = os.environ["LIBRARY"]
+PROGRAM = os.environ["PROGRAM"]
+# What LD_PRELOAD must start with for a shell to load an instrumented shim.
+RUNTIME = [path for path in [os.environ["SANITIZER_RUNTIME"]] if path]
+PATIENCE = 30
+
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def sh(script: str) -> list[str]:
+    """A command in which $0 is the test program."""
+    return ["sh", "-c", script, PROGRAM]
+
+
+def state_of(pid: int) -> str:
+    """The kernel's letter for the process's state. One that is gone counts as a zombie."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
+    except (FileNotFoundError, ProcessLookupError):
+        return "Z"
+
+
+class CommandTest(unittest.TestCase):
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.folder = Path(folder.name).resolve()
+        self.temporary = self.folder / "tmp"
+        self.temporary.mkdir()
+
+    def tearDown(self):
+        self.assertEqual(list(self.temporary.iterdir()), [])
+
+    def environment(self, changes=None):
+        ours = {"TMPDIR": str(self.temporary), "LD_PRELOAD": ":".join(RUNTIME)}
+        return os.environ | ours | (changes or {})
+
+    def start(self, *arguments, env=None, cli=CLI, **options):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        process = subprocess.Popen(
+            [cli, *arguments],
+            env=self.environment(env),
+            cwd=self.folder,
+            encoding="utf-8",
+            **pipes | options,
+        )
+        self.addCleanup(process.__exit__, None, None, None)
+        self.addCleanup(process.kill)
+        return process
+
+    def finish(self, process, status=0, input=None):
+        stdout, stderr = process.communicate(input, timeout=PATIENCE)
+        self.assertEqual(process.returncode, status, f"{stdout}{stderr}")
+        return subprocess.CompletedProcess(process.args, status, stdout, stderr)
+
+    def poolshim(self, *arguments, status=0, input=None, **options):
+        return self.finish(self.start(*arguments, **options), status, input)
+
+    def wait_for(self, condition):
+        deadline = time.monotonic() + PATIENCE
+        while not condition():
+            self.assertLess(time.monotonic(), deadline)
+            time.sleep(0.01)
+
+    def read_when_written(self, name):
+        path = self.folder / name
+        self.wait_for(lambda: path.exists() and path.read_text().endswith("\n"))
+        return path.read_text()

@@ -1,0 +1,63 @@
+// A driver-API program that does the steps that its arguments name, in order.
+#include <cuda.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <string_view>
+
+namespace {
+
+constexpr std::size_t bytes = 4096;
+
+void check(CUresult result) {
+  if (result == CUDA_SUCCESS) return;
+  std::fprintf(stderr, "program: error %d\n", result);
+  std::exit(EXIT_FAILURE);
+}
+
+CUresult use_pool() {
+  CUdeviceptr block = 0;
+  if (const CUresult result = cuMemAllocAsync(&block, bytes, nullptr)) return result;
+  return cuMemFreeAsync(block, nullptr);
+}
+
+CUresult use_malloc(std::size_t size = bytes) {
+  CUdeviceptr block = 0;
+  if (const CUresult result = cuMemAlloc(&block, size)) return result;
+  return cuMemFree(block);
+}
+
+bool has_pools() {
+  int value = 0;
+  cuDeviceGetAttribute(&value, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, 0);
+  return value != 0;
+}
+
+CUresult perform(std::string_view step) {
+  if (step == "pool") return use_pool();
+  if (step == "malloc") return use_malloc();
+  if (step == "malloc_8M") return use_malloc(8 << 20);
+  if (step == "ask") return has_pools() ? use_pool() : use_malloc();
+  if (step == "try") return use_pool() == CUDA_SUCCESS ? CUDA_SUCCESS : use_malloc();
+  if (step == "leak") {
+    CUdeviceptr block = 0;
+    return has_pools() ? cuMemAllocAsync(&block, bytes, nullptr) : cuMemAlloc(&block, bytes);
+  }
+  if (step == "wait") return std::getchar() == EOF ? CUDA_SUCCESS : CUDA_ERROR_UNKNOWN;
+  if (step == "_exit") _exit(0);
+  if (step == "die") std::raise(SIGKILL);
+  return CUDA_ERROR_INVALID_VALUE;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  CUcontext context = nullptr;
+  check(cuInit(0));
+  check(cuDevicePrimaryCtxRetain(&context, 0));
+  check(cuCtxSetCurrent(context));
+  for (int at = 1; at < argc; ++at) check(perform(argv[at]));
+  check(cuStreamSynchronize(nullptr));
+}

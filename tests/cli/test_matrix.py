@@ -1,0 +1,190 @@
+"""`poolshim matrix` tells programs apart, and survives whatever they do."""
+
+import json
+import os
+import signal
+import unittest
+from xml.etree import ElementTree
+
+from command import LIBRARY, PROGRAM, RUNTIME, CommandTest, sh, state_of
+
+OUTPUTS = ["--json", "out.json", "--junit", "out.xml"]
+
+
+class MatrixTest(CommandTest):
+    def matrix(self, *arguments, profiles="vgpu", **options):
+        self.result = self.poolshim(
+            "matrix", *OUTPUTS, "--profiles", profiles, *arguments, **options
+        )
+        return self.read_cells(self.result.returncode)
+
+    def read_cells(self, status):
+        self.json = json.loads((self.folder / "out.json").read_text())
+        self.suite = ElementTree.parse(self.folder / "out.xml").find("testsuite")
+        self.assertEqual(self.json["verdict"], {0: "passed", 3: "no_cuda"}.get(status, "failed"))
+        marks = {mark: len(self.suite.findall(f"*/{mark}")) for mark in ["failure", "error"]}
+        self.assertEqual(marks, {mark: int(self.suite.get(mark + "s")) for mark in marks})
+        self.assertEqual(any(marks.values()), status != 0)
+        self.assertEqual(int(self.suite.get("tests")), len(self.json["cells"]))
+        return self.json["cells"]
+
+    def assert_outcomes(self, cells, outcomes):
+        self.assertEqual(" ".join(cell["outcome"] for cell in cells), outcomes)
+
+
+class Verdicts(MatrixTest):
+    def test_program_without_a_fallback_needs_repair(self):
+        cells = self.matrix(PROGRAM, "pool", profiles="maxwell,vgpu", status=1)
+        self.assert_outcomes(cells, "passed failed passed failed passed")
+        refused = {"kind": "refused", "call": "cuMemAllocAsync", "library": "cli_program"}
+        self.assertEqual(cells[1]["first_refused"], refused | {"attribute": None})
+        self.assertIsNone(cells[2]["first_refused"])
+        self.assertRegex(
+            self.result.stdout,
+            r"maxwell +fallback +failed \(exit status 1\) .* cuMemAllocAsync from cli_program\n",
+        )
+        self.assertIn("| program: error 801", self.result.stdout)
+        self.assertIn("[4/5] vgpu fallback", self.result.stderr)
+        failure = self.suite.find("testcase[@name='vgpu fallback']/failure")
+        self.assertIn("cuMemAllocAsync", failure.get("message"))
+
+    def test_passing_programs_differ_in_what_they_met(self):
+        for step, met, shown in [
+            ("ask", [("masked", 115)], "masked: attribute 115"),
+            ("try", [("refused", None)], "refused: cuMemAllocAsync"),
+            ("malloc", [], "nothing"),
+        ]:
+            fallback = self.matrix(PROGRAM, step)[1]
+            self.assertEqual([(each["kind"], each["attribute"]) for each in fallback["met"]], met)
+            self.assertRegex(self.result.stdout, f"fallback +passed .* {shown}")
+
+    def test_require_picks_the_cells_that_count(self):
+        self.matrix("--require=fallback", PROGRAM, "pool", status=1)
+        self.matrix("--require=repair", PROGRAM, "pool")
+        self.assertIn("not required", self.result.stdout)
+        fails_in_repair = sh('"$0" ask && [ "$POOLSHIM_MODE" != fast ]')
+        self.matrix("--mode=fast", "--require=fallback", *fails_in_repair)
+        self.matrix("--mode=fast", "--require=repair", *fails_in_repair, status=1)
+
+    def test_leak_fails_only_on_request(self):
+        leaker = sh('"$0" leak && "$0" leak')
+        self.assertEqual(self.matrix(*leaker)[2]["leaked_bytes"], 8192)
+        cells = self.matrix("--fail-on-leak", "--require=fallback", *leaker, status=1)
+        self.assert_outcomes(cells, "passed passed leaked")
+        self.matrix("--fail-on-leak", PROGRAM, "ask")
+
+    def test_failed_bare_run_skips_the_rest(self):
+        cells = self.matrix("./missing", status=1)
+        self.assert_outcomes(cells, "failed skipped skipped")
+        self.assertEqual(cells[0]["exit_status"], 127)
+        self.assertIn("cannot run ./missing", self.result.stdout)
+
+    def test_command_that_never_uses_cuda_proves_nothing(self):
+        self.assert_outcomes(self.matrix("true", status=3), "passed passed passed")
+        self.assertIn("no CUDA call", self.result.stdout)
+
+    def test_evidence_survives_a_sudden_end(self):
+        self.assertTrue(self.matrix(PROGRAM, "_exit")[1]["saw_cuda"])
+        script = sh('[ -z "$POOLSHIM_EMULATE" ] || exec "$0" try die')
+        fallback = self.matrix(*script, status=1)[1]
+        self.assertEqual((fallback["exit_status"], fallback["signal"]), (None, 9))
+        self.assertEqual(fallback["first_refused"]["call"], "cuMemAllocAsync")
+
+    def test_json_on_stdout_moves_the_table_to_stderr(self):
+        result = self.poolshim("matrix", "--profiles=vgpu", "--json", "-", PROGRAM, "ask")
+        self.assertEqual(json.loads(result.stdout)["command"], [PROGRAM, "ask"])
+        self.assertIn("PROFILE", result.stderr)
+
+
+class Options(MatrixTest):
+    def test_limits_belong_to_the_profile_before_them(self):
+        more = ["--profiles", "memory=4M", "--profiles", "vgpu"]
+        cells = self.matrix(
+            *more, PROGRAM, "malloc_8M", profiles="maxwell, memory=4M,vgpu", status=1
+        )
+        profiles = [cell["profile"] for cell in cells[1::2]]
+        self.assertEqual(profiles, ["maxwell,memory=4M", "vgpu", "memory=4M"])
+        self.assert_outcomes(cells[1::2], "failed passed failed")
+        self.assertEqual(cells[1]["first_refused"]["kind"], "limit")
+
+    def test_every_profile_is_the_default(self):
+        result = self.poolshim("matrix", "--json", "-", PROGRAM, "try")
+        profiles = {cell["profile"] for cell in json.loads(result.stdout)["cells"]}
+        self.assertGreater(profiles, {"maxwell", "vgpu", "tcc", "cuda-11.0", "wsl2"})
+
+    def test_injected_failure_is_met(self):
+        cells = self.matrix("--fail", "malloc:1", PROGRAM, "malloc", status=1)
+        self.assert_outcomes(cells, "passed failed failed")
+        self.assertEqual(cells[1]["first_refused"]["kind"], "injected")
+
+    def test_users_variables_spoil_neither_the_bare_run_nor_the_fallback(self):
+        variables = {
+            "LD_PRELOAD": ":".join([*RUNTIME, LIBRARY, "libm.so.6"]),
+            "POOLSHIM_ASYNC": "sync",
+            "POOLSHIM_EMULATE": "maxwell",
+            "POOLSHIM_LOG": "syslog",
+            "POOLSHIM_LOG_FORMAT": "text",
+            "POOLSHIM_LOG_LEVEL": "off",
+        }
+        script = sh('echo "$LD_PRELOAD,$POOLSHIM_ASYNC,$POOLSHIM_EMULATE"; "$0" pool')
+        bare, fallback, repair = self.matrix(*script, env=variables, status=1)
+        others = ":".join([*RUNTIME, "libm.so.6"])
+        self.assertEqual(bare["output"], f"{others},,\n")
+        self.assertEqual(fallback["first_refused"]["call"], "cuMemAllocAsync")
+        self.assertEqual(repair["output"], f"{others}:{os.path.realpath(LIBRARY)},sync,vgpu\n")
+
+
+class Commands(MatrixTest):
+    def test_any_bytes_stay_text(self):
+        text = b'</system-out><failure/>]]>&amp;"'
+        odd = text + b"\x1b[2J\xff\xc2\x9b\xef\xbf\xbf\xed\xa0\x80"
+        (self.folder / "odd").write_bytes(bytes(range(256)) + b"\n" + odd)
+        (bare, *_) = self.matrix(*sh("cat odd; false"), odd, status=1)
+        self.assertIn("\0\1\2", bare["output"])
+        self.assertIn(text.decode(), self.json["command"][-1])
+        self.assertIn(text.decode(), self.suite.get("name"))
+        self.assertIn(text.decode(), self.suite.findtext("testcase/system-out"))
+        self.assertNotRegex(self.result.stdout, "[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+    def test_only_the_end_of_a_flood_is_kept(self):
+        (bare, *_) = self.matrix(*sh("head -c 200M /dev/zero; echo end; false"), status=1)
+        self.assertEqual(len(bare["output"]), 65536)
+        self.assertTrue(bare["output"].endswith("end\n"))
+
+    def test_every_cell_reads_the_same_input(self):
+        (self.folder / "input").write_text("line\n")
+        with (self.folder / "input").open() as file:
+            cells = self.matrix("cat", stdin=file, status=3)
+        self.assertEqual([cell["output"] for cell in cells], ["line\n"] * 3)
+        cells = self.matrix("cat", input="line\n", status=3)
+        self.assertEqual([cell["output"] for cell in cells], [""] * 3)
+
+    def test_timeout_ends_the_whole_group_even_if_it_resists(self):
+        script = sh("trap '' TERM; sleep 60 & echo $!; wait")
+        cells = self.matrix("--timeout=1", *script, status=1)
+        self.assert_outcomes(cells, "timed_out skipped skipped")
+        self.assertEqual(state_of(int(cells[0]["output"])), "Z")
+
+    def test_processes_left_behind_do_not_hold_up_the_matrix(self):
+        daemon = "setsid sh -c 'echo $$ >pid; exec sleep 60' & until [ -s pid ]; do :; done"
+        process = self.start("matrix", *OUTPUTS, *sh(f"sleep 60 & echo $!; {daemon}; false"))
+        self.addCleanup(os.kill, int(self.read_when_written("pid")), signal.SIGKILL)
+        self.finish(process, 1)
+        self.assertEqual(state_of(int(self.read_cells(1)[0]["output"])), "Z")
+
+    def test_signal_ends_the_group_and_keeps_what_was_found(self):
+        script = sh('[ -z "$POOLSHIM_EMULATE" ] || { sleep 60 & echo $! >pid; wait; }')
+        for number in [signal.SIGINT, signal.SIGTERM]:
+            process = self.start(
+                *["matrix", *OUTPUTS, "--profiles=vgpu", *script],
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            )
+            pid = int(self.read_when_written("pid"))
+            process.send_signal(number)
+            self.finish(process, -number)
+            self.assertEqual(state_of(pid), "Z")
+            self.assert_outcomes(self.read_cells(-number), "passed interrupted skipped")
+            (self.folder / "pid").unlink()
+
+
+unittest.main()
