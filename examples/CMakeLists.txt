@@ -1,2 +1,4 @@
 # Built as nvcc builds by default: with the static runtime and the legacy default stream.
-add_executable(stream_ordered stream_ordered.cu)
+foreach(example stream_ordered own_fallback thrust_fallback)
+  add_executable(${example} ${example}.cu)
+endforeach()

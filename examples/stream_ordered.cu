@@ -5,13 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#define CHECK(call)                                                       \
-  do {                                                                    \
-    if (const cudaError_t error = (call); error != cudaSuccess) {         \
-      std::fprintf(stderr, "%s: %s\n", #call, cudaGetErrorString(error)); \
-      std::exit(EXIT_FAILURE);                                            \
-    }                                                                     \
-  } while (false)
+#include "check.cuh"
 
 using Number = unsigned long long;
 

@@ -13,6 +13,7 @@ from runs import BARE, Configuration, Program, Result, Runner
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--shim", required=True, help="the path of libpoolshim.so")
+    parser.addoption("--cli", help="the path of the poolshim command, if it is built")
     parser.addoption("--examples", required=True, help="the build folder of examples/")
     parser.addoption("--programs", required=True, help="the build folder of tests/gpu/")
 
@@ -40,6 +41,8 @@ def runner(
         option("shim"), paths | {"python": sys.executable}, tmp_path_factory.mktemp("logs")
     )
     for item in request.session.items:
+        if "runner" not in item.fixturenames:
+            continue
         parameters = item.callspec.params
         if missing_for(parameters["program"]):
             continue
