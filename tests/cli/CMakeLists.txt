@@ -25,6 +25,5 @@ foreach(topic doctor matrix run usage)
   poolshim_add_test(NAME cli.${topic} SIM LABELS cli TIMEOUT 120
     COMMAND ${POOLSHIM_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_${topic}.py
     ENV CLI=$<TARGET_FILE:poolshim_cli> LIBRARY=${POOLSHIM_LIBRARY}
-        PROGRAM=$<TARGET_FILE:cli_program> BROKEN_DRIVER=$<TARGET_FILE_DIR:cli_broken_driver>
-        SANITIZER_RUNTIME=${POOLSHIM_SANITIZER_RUNTIME})
+        PROGRAM=$<TARGET_FILE:cli_program> BROKEN_DRIVER=$<TARGET_FILE_DIR:cli_broken_driver>)
 endforeach()

@@ -13,8 +13,6 @@ from pathlib import Path
 CLI = os.environ["CLI"]
 LIBRARY = os.environ["LIBRARY"]
 PROGRAM = os.environ["PROGRAM"]
-# What LD_PRELOAD must start with for a shell to load an instrumented shim.
-RUNTIME = [path for path in [os.environ["SANITIZER_RUNTIME"]] if path]
 PATIENCE = 30
 
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -45,7 +43,7 @@ class CommandTest(unittest.TestCase):
         self.assertEqual(list(self.temporary.iterdir()), [])
 
     def environment(self, changes=None):
-        ours = {"TMPDIR": str(self.temporary), "LD_PRELOAD": ":".join(RUNTIME)}
+        ours = {"TMPDIR": str(self.temporary), "LD_PRELOAD": ""}
         return os.environ | ours | (changes or {})
 
     def start(self, *arguments, env=None, cli=CLI, **options):

@@ -6,7 +6,7 @@ import signal
 import unittest
 from xml.etree import ElementTree
 
-from command import LIBRARY, PROGRAM, RUNTIME, CommandTest, sh, state_of
+from command import LIBRARY, PROGRAM, CommandTest, sh, state_of
 
 OUTPUTS = ["--json", "out.json", "--junit", "out.xml"]
 
@@ -119,7 +119,7 @@ class Options(MatrixTest):
 
     def test_users_variables_spoil_neither_the_bare_run_nor_the_fallback(self):
         variables = {
-            "LD_PRELOAD": ":".join([*RUNTIME, LIBRARY, "libm.so.6"]),
+            "LD_PRELOAD": f"{LIBRARY}:libm.so.6",
             "POOLSHIM_ASYNC": "sync",
             "POOLSHIM_EMULATE": "maxwell",
             "POOLSHIM_LOG": "syslog",
@@ -128,10 +128,9 @@ class Options(MatrixTest):
         }
         script = sh('echo "$LD_PRELOAD,$POOLSHIM_ASYNC,$POOLSHIM_EMULATE"; "$0" pool')
         bare, fallback, repair = self.matrix(*script, env=variables, status=1)
-        others = ":".join([*RUNTIME, "libm.so.6"])
-        self.assertEqual(bare["output"], f"{others},,\n")
+        self.assertEqual(bare["output"], "libm.so.6,,\n")
         self.assertEqual(fallback["first_refused"]["call"], "cuMemAllocAsync")
-        self.assertEqual(repair["output"], f"{others}:{os.path.realpath(LIBRARY)},sync,vgpu\n")
+        self.assertEqual(repair["output"], f"libm.so.6:{os.path.realpath(LIBRARY)},sync,vgpu\n")
 
 
 class Commands(MatrixTest):
@@ -176,7 +175,7 @@ class Commands(MatrixTest):
         script = sh('[ -z "$POOLSHIM_EMULATE" ] || { sleep 60 & echo $! >pid; wait; }')
         for number in [signal.SIGINT, signal.SIGTERM]:
             process = self.start(
-                *["matrix", *OUTPUTS, "--profiles=vgpu", *script],
+                *["matrix", *OUTPUTS, "--profiles=vgpu", "--require=repair", *script],
                 preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
             pid = int(self.read_when_written("pid"))

@@ -10,7 +10,7 @@ import subprocess
 import termios
 import unittest
 
-from command import LIBRARY, PROGRAM, RUNTIME, CommandTest, sh, state_of
+from command import LIBRARY, PROGRAM, CommandTest, sh, state_of
 
 # Ends after a line of input. A signal cuts `read` short.
 LISTENER = 'echo $$; until read -r line && [ -n "$line" ]; do :; done'
@@ -44,9 +44,9 @@ class Summary(CommandTest):
         self.assertIn("async -> sync", result.stderr)
 
     def test_other_preloads_stay_first_and_another_shim_is_replaced(self):
-        preload = " ".join([*RUNTIME, shutil.copy(LIBRARY, self.folder), "libm.so.6"])
+        preload = f"{shutil.copy(LIBRARY, self.folder)} libm.so.6"
         result = self.poolshim("run", *sh('echo "$LD_PRELOAD"'), env={"LD_PRELOAD": preload})
-        expected = [*RUNTIME, "libm.so.6", os.path.realpath(LIBRARY)]
+        expected = ["libm.so.6", os.path.realpath(LIBRARY)]
         self.assertEqual(result.stdout[:-1].split(":"), expected)
 
 

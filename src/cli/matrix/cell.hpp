@@ -37,7 +37,8 @@ struct Cell {
 
   // Whether it makes the matrix fail. A leak does so in any cell, as only repair can see one.
   [[nodiscard]] bool fails() const {
-    return outcome == Outcome::leaked || (required && outcome != Outcome::passed);
+    if (outcome == Outcome::leaked || outcome == Outcome::interrupted) return true;
+    return required && outcome != Outcome::passed;
   }
 
   [[nodiscard]] bool proves_nothing() const {
