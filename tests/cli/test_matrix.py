@@ -119,7 +119,9 @@ class Options(MatrixTest):
 
     def test_users_variables_spoil_neither_the_bare_run_nor_the_fallback(self):
         variables = {
-            "LD_PRELOAD": f"{LIBRARY}:libm.so.6",
+            # An instrumented program refuses any preloaded library but the shim.
+            "ASAN_OPTIONS": "verify_asan_link_order=0",
+            "LD_PRELOAD": f"{LIBRARY}:libutil.so.1",
             "POOLSHIM_ASYNC": "sync",
             "POOLSHIM_EMULATE": "maxwell",
             "POOLSHIM_LOG": "syslog",
@@ -128,9 +130,9 @@ class Options(MatrixTest):
         }
         script = sh('echo "$LD_PRELOAD,$POOLSHIM_ASYNC,$POOLSHIM_EMULATE"; "$0" pool')
         bare, fallback, repair = self.matrix(*script, env=variables, status=1)
-        self.assertEqual(bare["output"], "libm.so.6,,\n")
+        self.assertEqual(bare["output"], "libutil.so.1,,\n")
         self.assertEqual(fallback["first_refused"]["call"], "cuMemAllocAsync")
-        self.assertEqual(repair["output"], f"libm.so.6:{os.path.realpath(LIBRARY)},sync,vgpu\n")
+        self.assertEqual(repair["output"], f"libutil.so.1:{os.path.realpath(LIBRARY)},sync,vgpu\n")
 
 
 class Commands(MatrixTest):

@@ -44,9 +44,9 @@ class Summary(CommandTest):
         self.assertIn("async -> sync", result.stderr)
 
     def test_other_preloads_stay_first_and_another_shim_is_replaced(self):
-        preload = f"{shutil.copy(LIBRARY, self.folder)} libm.so.6"
+        preload = f"{shutil.copy(LIBRARY, self.folder)} libutil.so.1"
         result = self.poolshim("run", *sh('echo "$LD_PRELOAD"'), env={"LD_PRELOAD": preload})
-        expected = ["libm.so.6", os.path.realpath(LIBRARY)]
+        expected = ["libutil.so.1", os.path.realpath(LIBRARY)]
         self.assertEqual(result.stdout[:-1].split(":"), expected)
 
 
