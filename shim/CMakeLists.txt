@@ -4,6 +4,7 @@ add_library(poolshim_shim SHARED
   dlsym_filter.cpp
   exports.cpp
   loaded_object.cpp
+  preload_warning.cpp
   proc_address.cpp
   symbol_lookup.cpp)
 target_link_libraries(poolshim_shim PRIVATE poolshim_log poolshim_stack)

@@ -4,17 +4,7 @@
 
 #include <atomic>
 
-#include "driver/linker.hpp"
-
 namespace poolshim::driver {
-namespace {
-
-template <typename Function>
-void resolve(Function& slot, void* handle, const char* symbol) {
-  slot = reinterpret_cast<Function>(linker::next_dlsym()(handle, symbol));
-}
-
-}  // namespace
 
 void* find_loaded() noexcept {
   static constinit std::atomic<void*> found = nullptr;
@@ -27,18 +17,21 @@ void* find_loaded() noexcept {
   return handle;
 }
 
-Library load(void* handle) noexcept {
+Library load(void* handle, linker::Dlsym look_up) noexcept {
+  const auto resolve = [&]<typename Function>(Function& slot, const char* symbol) {
+    slot = reinterpret_cast<Function>(look_up(handle, symbol));
+  };
   Library library;
 #define POOLSHIM_TWIN_none(slot, symbol)
 #define POOLSHIM_TWIN_ptsz(slot, symbol)
-#define POOLSHIM_TWIN_ptds(slot, symbol) resolve(library.table.slot##_ptds, handle, symbol "_ptds");
-#define POOLSHIM_CALLED(slot, name, symbol, version) resolve(library.table.slot, handle, #symbol);
+#define POOLSHIM_TWIN_ptds(slot, symbol) resolve(library.table.slot##_ptds, symbol "_ptds");
+#define POOLSHIM_CALLED(slot, name, symbol, version) resolve(library.table.slot, #symbol);
 #define POOLSHIM_HOOKED(slot, name, symbol, version, arity, twin) \
-  resolve(library.table.slot, handle, #symbol);                   \
+  resolve(library.table.slot, #symbol);                           \
   POOLSHIM_TWIN_##twin(slot, #symbol)
 #include "driver/entry_points.def"
-  resolve(library.get_proc_address_v1, handle, "cuGetProcAddress");
-  resolve(library.get_proc_address, handle, "cuGetProcAddress_v2");
+  resolve(library.get_proc_address_v1, "cuGetProcAddress");
+  resolve(library.get_proc_address, "cuGetProcAddress_v2");
   dlerror();
   return library;
 }

@@ -69,11 +69,12 @@ void prime_unwinder() {
   _Unwind_Backtrace([](_Unwind_Context*, void*) { return _URC_END_OF_STACK; }, nullptr);
 }
 
-const Driver& build(const driver::Library& library) {
+const Driver& build(const driver::Library& library, bool sees_all_calls) {
   layers.library = library;
   // Never destroyed, so that a layer may keep a reference.
-  static const Options* options = nullptr;
+  static Options* options = nullptr;
   if (options == nullptr) options = new Options(read_options());
+  options->sees_all_calls = sees_all_calls;
   if (options->mode == Mode::off) return layers.library.table;
 
   log::open(*options);
@@ -86,6 +87,15 @@ const Driver& build(const driver::Library& library) {
   return layers.traced;
 }
 
+const Driver* publish(const driver::Library& library, bool sees_all_calls) {
+  prime_unwinder();
+  watch_forks();
+
+  const std::lock_guard lock(building);
+  if (detail::published.load() == nullptr) detail::published.store(&build(library, sees_all_calls));
+  return detail::published.load();
+}
+
 }  // namespace
 
 const Driver* detail::start() {
@@ -96,13 +106,13 @@ const Driver* detail::start() {
   // library's constructor, holding the loader's.
   void* handle = driver::find_loaded();
   if (handle == nullptr) return nullptr;
-  const driver::Library library = driver::load(handle);
-  prime_unwinder();
-  watch_forks();
+  // The next dlsym keeps its other wrappers in the chain.
+  return publish(driver::load(handle, linker::next_dlsym()), true);
+}
 
-  const std::lock_guard lock(building);
-  if (published.load() == nullptr) published.store(&build(library));
-  return published.load();
+const Driver& private_top(const driver::Library& library) {
+  const Driver* table = detail::published.load(std::memory_order_acquire);
+  return table != nullptr ? *table : *publish(library, false);
 }
 
 const driver::Library& library() noexcept { return layers.library; }

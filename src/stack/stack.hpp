@@ -24,6 +24,10 @@ inline const Driver* top() {
   return table != nullptr ? table : detail::start();
 }
 
+// In place of top(), for a library whose layers get only its own calls. The first call builds them
+// over `library`. Throws std::bad_alloc.
+const Driver& private_top(const driver::Library& library);
+
 // The driver below all layers. Valid once top() has returned a table.
 const driver::Library& library() noexcept;
 
