@@ -1,5 +1,7 @@
 #include "contract/fixture.hpp"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -26,6 +28,13 @@ bool becomes_true(const std::function<bool()>& condition, std::chrono::milliseco
   return true;
 }
 
+// Drivers before CUDA 11.7 have only the first ABI, which takes the same arguments.
+decltype(&cuStreamWaitValue32) find_wait_value() {
+  void* address = dlsym(RTLD_DEFAULT, "cuStreamWaitValue32_v2");
+  if (address == nullptr) address = dlsym(RTLD_DEFAULT, "cuStreamWaitValue32");
+  return reinterpret_cast<decltype(&cuStreamWaitValue32)>(address);
+}
+
 }  // namespace
 
 Gate::Gate(CUstream stream, std::uint32_t& word) {
@@ -34,8 +43,8 @@ Gate::Gate(CUstream stream, std::uint32_t& word) {
     std::atomic_ref(word).store(1);
     return timed_out;
   });
-  EXPECT_OK(cuStreamWaitValue32(stream, reinterpret_cast<CUdeviceptr>(&word), 1,
-                                CU_STREAM_WAIT_VALUE_GEQ));
+  static const auto wait_value = find_wait_value();
+  EXPECT_OK(wait_value(stream, reinterpret_cast<CUdeviceptr>(&word), 1, CU_STREAM_WAIT_VALUE_GEQ));
 }
 
 void Gate::open() {
