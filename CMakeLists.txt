@@ -23,7 +23,6 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND NOT POOLSHIM_SANITIZE)
 endif()
 add_subdirectory(src)
 add_subdirectory(shim)
-add_subdirectory(resources)
 unset(CMAKE_INTERPROCEDURAL_OPTIMIZATION_RELEASE)
 
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})

@@ -1,4 +1,4 @@
-#include "context.hpp"
+#include "resources/context.hpp"
 
 #include <map>
 #include <mutex>

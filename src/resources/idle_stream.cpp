@@ -1,12 +1,12 @@
-#include "idle_stream.hpp"
+#include "resources/idle_stream.hpp"
 
 #include <map>
 #include <mutex>
 #include <utility>
 
-#include "connection.hpp"
 #include "pool/immortal.hpp"
-#include "private_layers.hpp"
+#include "resources/connection.hpp"
+#include "resources/private_layers.hpp"
 
 namespace poolshim::resources {
 namespace {

@@ -1,11 +1,11 @@
-#include "pool.hpp"
+#include "resources/pool.hpp"
 
 #include <limits>
 #include <vector>
 
-#include "connection.hpp"
-#include "context.hpp"
-#include "private_layers.hpp"
+#include "resources/connection.hpp"
+#include "resources/context.hpp"
+#include "resources/private_layers.hpp"
 
 namespace poolshim::resources {
 namespace {

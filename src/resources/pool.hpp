@@ -5,7 +5,7 @@
 #include <cstddef>
 
 #include "driver/driver.hpp"
-#include "idle_stream.hpp"
+#include "resources/idle_stream.hpp"
 
 namespace poolshim::resources {
 

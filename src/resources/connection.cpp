@@ -1,4 +1,4 @@
-#include "connection.hpp"
+#include "resources/connection.hpp"
 
 #include <dlfcn.h>
 

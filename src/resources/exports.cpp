@@ -6,10 +6,10 @@
 #include <memory>
 #include <new>
 
-#include "connection.hpp"
-#include "context.hpp"
-#include "pool.hpp"
 #include "poolshim/detail/abi.h"
+#include "resources/connection.hpp"
+#include "resources/context.hpp"
+#include "resources/pool.hpp"
 
 using namespace poolshim;
 using namespace poolshim::resources;

@@ -1,7 +1,7 @@
 // Gives a call the context that the runtime would, and leaves the thread's own as it was.
 #pragma once
 
-#include "connection.hpp"
+#include "resources/connection.hpp"
 
 namespace poolshim::resources {
 

@@ -1,4 +1,4 @@
-#include "private_layers.hpp"
+#include "resources/private_layers.hpp"
 
 #include <algorithm>
 

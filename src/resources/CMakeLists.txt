@@ -18,9 +18,7 @@ set_target_properties(poolshim_resources PROPERTIES
   EXPORT_NAME poolshim
   SOVERSION 0
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
-  LINK_DEPENDS ${version_script}
-  CXX_VISIBILITY_PRESET hidden
-  VISIBILITY_INLINES_HIDDEN ON)
+  LINK_DEPENDS ${version_script})
 target_link_options(poolshim_resources PRIVATE
   LINKER:--version-script=${version_script},--gc-sections,--as-needed
   LINKER:-z,nodelete,-z,now)
