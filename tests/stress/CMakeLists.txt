@@ -1,6 +1,8 @@
 # Links the simulator itself, as it can run on nothing else.
 add_executable(stress
-  main.cpp gates.cpp report.cpp rounds.cpp virtual_time.cpp worker.cpp worker_graphs.cpp world.cpp)
+  main.cpp gates.cpp report.cpp rounds.cpp tally.cpp virtual_time.cpp worker.cpp worker_graphs.cpp
+  worker_pinned.cpp world.cpp)
+set_target_properties(stress PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(stress PRIVATE poolshim_sim fmt::fmt Threads::Threads)
 target_link_options(stress PRIVATE
   LINKER:--export-dynamic-symbol=clock_gettime
@@ -15,8 +17,9 @@ endif()
 set(maxwell_option POOLSHIM_EMULATE=maxwell)
 set(vgpu_option POOLSHIM_EMULATE=vgpu)
 set(fast_option POOLSHIM_MODE=fast)
+set(deferred_option POOLSHIM_MODE=fast POOLSHIM_EMULATE=vgpu POOLSHIM_PINNED=deferred)
 
-foreach(configuration maxwell vgpu fast)
+foreach(configuration maxwell vgpu fast deferred)
   foreach(schedule turns free)
     poolshim_add_test(NAME stress.${configuration}.${schedule}
       COMMAND stress --schedule ${schedule} --operations ${operations}

@@ -54,37 +54,27 @@ void restart_with_fixed_addresses(char** argv) {
   fmt::print(stderr, "stress: addresses stay random here, so a replay may take another course\n");
 }
 
+std::string for_shell(std::string_view word) {
+  if (word.find_first_of(" \t\n'\"\\$`&;|<>()*?[#~") == std::string_view::npos)
+    return std::string(word);
+  std::string quoted = "'";
+  for (const char each : word) quoted += each == '\'' ? "'\\''" : std::string(1, each);
+  return quoted + "'";
+}
+
 std::string replay_command(const Options& options) {
   std::string command;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view variable = *entry;
     for (const char* prefix : {"LD_PRELOAD=", "LD_LIBRARY_PATH=", "POOLSHIM_", "SIM_"}) {
-      if (variable.starts_with(prefix)) command += fmt::format("{} ", variable);
+      if (!variable.starts_with(prefix)) continue;
+      const std::size_t value = variable.find('=') + 1;
+      command += fmt::format("{}{} ", variable.substr(0, value), for_shell(variable.substr(value)));
     }
   }
-  return command + fmt::format("{} --seed {} --operations {} --schedule {}", own_path(),
+  return command + fmt::format("{} --seed {} --operations {} --schedule {}", for_shell(own_path()),
                                options.seed, options.operations,
                                options.schedule == Schedule::turns ? "turns" : "free");
-}
-
-// A run that never gets to the hard cases proves nothing.
-void summarise(const Options& options, const World& world) {
-  const Tally& tally = world.tally;
-  const std::size_t takeovers = sim::call_count("cuStreamWaitEvent") - tally.own_waits;
-  fmt::print(
-      "stress: seed {}, {} operations: {} allocations, {} refused ({} after polling in vain), {} "
-      "takeovers ({} behind a gate), {} injected failures returned, {} graph launches\n",
-      options.seed, options.operations, tally.allocations.load(), tally.refusals.load(),
-      tally.timeouts.load(), takeovers, tally.waits_checked.load(), tally.injected.load(),
-      tally.launches.load());
-  std::fflush(stdout);
-
-  constexpr std::size_t enough_for_every_case = 20'000;
-  if (options.operations < enough_for_every_case) return;
-  require(tally.allocations > tally.refusals && tally.refusals > 0 && takeovers > 0 &&
-              tally.injected > 0 && tally.launches > 0 &&
-              (tally.waits_checked > 0 || !world.in_turns()),
-          "coverage: the run missed one of the cases above, or most allocations were refused");
 }
 
 }  // namespace
@@ -102,9 +92,12 @@ int main(int argc, char** argv) {
   set_replay_command(replay_command(*options));
   setenv("SIM_SEED", std::to_string(options->seed).c_str(), 0);
   setenv("SIM_DEVICES", "modern:512M", 0);
+  // Small enough to overflow, and the same on every machine.
+  setenv("POOLSHIM_PINNED_RETAIN", "8M", 0);
   sim::join_destructors(world.in_turns());
 
   const std::jthread watchdog = start_watchdog();
   run_rounds(world, Random(options->seed), options->operations);
-  summarise(*options, world);
+  fmt::print("stress: seed {}, {} operations:\n", options->seed, options->operations);
+  check_coverage(world, options->operations);
 }

@@ -20,6 +20,7 @@ struct Failure {
 constexpr std::array failures{
     Failure{"cuMemCreate", CUDA_ERROR_OUT_OF_MEMORY},
     Failure{"cuMemAlloc", CUDA_ERROR_OUT_OF_MEMORY},
+    Failure{"cuMemHostAlloc", CUDA_ERROR_OUT_OF_MEMORY},
     Failure{"cuMemAddressReserve", CUDA_ERROR_OUT_OF_MEMORY},
     Failure{"cuMemMap", CUDA_ERROR_OUT_OF_MEMORY},
     Failure{"cuMemSetAccess", injected_error},
@@ -60,6 +61,7 @@ class Rounds {
     enter_context();
     MUST(cuDeviceGetDefaultMemPool(&default_pool_->handle, 0));
     baseline_bytes_ = sim::usage().device_bytes;
+    baseline_pinned_ = sim::usage().pinned_bytes;
   }
 
   void run(std::size_t operations) {
@@ -95,7 +97,7 @@ class Rounds {
     world_.pools.assign(1, uses_default_pool ? default_pool_ : create_pool(0));
     MUST(cuDeviceSetMemPool(0, world_.pools.front()->handle));
     for (std::size_t left = random_.below(3); left > 0; --left) {
-      world_.pools.push_back(create_pool(random_.one_of<std::size_t>({0, 32, 64}) * mebibyte));
+      world_.pools.push_back(create_any_pool(random_));
     }
     create_shared_streams();
   }
@@ -172,7 +174,8 @@ class Rounds {
     MUST(cuMemFree(block.extent.address));
   }
 
-  // Frees are still pending. A pool's mapped blocks outlive the reset; slabs' can still be freed.
+  // Frees are still pending. A pool's mapped blocks outlive the reset. Those in slabs, on the
+  // device or the host, can still be freed.
   void reset_context() {
     begin_operation("reset the context");
     world_.gates.open_all();
@@ -188,7 +191,13 @@ class Rounds {
     world_.shared_streams.clear();
     MUST(cuDevicePrimaryCtxReset(0));
     enter_context();
-    if (has_vmm_ == 0) free_parcels();
+    for (Parcel& parcel : std::exchange(world_.parcels, {})) {
+      if (has_vmm_ != 0 && parcel.block.source == Source::device_pool) {
+        world_.parcels.push_back(std::move(parcel));
+      } else {
+        free(parcel.block);
+      }
+    }
     for (const PoolRef& pool : world_.pools) reset_high_water_mark(*pool);
     reset_high_water_mark(*default_pool_);
     baseline_events_ = 0;
@@ -215,7 +224,8 @@ class Rounds {
     MUST(cuMemPoolTrimTo(default_pool_->handle, 0));
     MUST(cuDeviceGraphMemTrim(0));
     world_.check_statistics(*default_pool_);
-    if (std::getenv("POOLSHIM_MODE") != nullptr) empty_the_malloc_cache();
+    if (world_.caches_malloc) empty_the_malloc_cache();
+    empty_the_pinned_cache();
     check_for_leaks();
     expect_no_violation();
   }
@@ -238,10 +248,21 @@ class Rounds {
     MUST(cuMemFree(block));
   }
 
+  // It yields when the driver refuses to pin. Nothing in it has these flags.
+  static void empty_the_pinned_cache() {
+    void* block = nullptr;
+    sim::fail_randomly("cuMemHostAlloc", 1);
+    EXPECT_RESULT(cuMemHostAlloc(&block, 1, CU_MEMHOSTALLOC_WRITECOMBINED),
+                  CUDA_ERROR_OUT_OF_MEMORY);
+    sim::clear_failures();
+  }
+
   void check_for_leaks() const {
     const SimUsage usage = sim::usage();
     require(usage.device_bytes == baseline_bytes_, "leak: {} device bytes are in use, not {}",
             usage.device_bytes, baseline_bytes_);
+    require(usage.pinned_bytes == baseline_pinned_, "leak: {} bytes are pinned, not {}",
+            usage.pinned_bytes, baseline_pinned_);
     require(may_keep_events_ || usage.events <= baseline_events_,
             "leak: {} events exist, where there were {}", usage.events, baseline_events_);
     // The default pool and the pool of graph memory each keep their last range.
@@ -255,6 +276,7 @@ class Rounds {
   int has_vmm_ = 0;
   const PoolRef default_pool_ = std::make_shared<Pool>();
   std::size_t baseline_bytes_ = 0;
+  std::size_t baseline_pinned_ = 0;
   std::size_t baseline_events_ = 0;
   bool may_keep_events_ = false;
 };

@@ -25,6 +25,8 @@ void touch(const Stream& stream, Extent extent, bool write) {
   MUST(sim::touch(stream.handle, extent.address, extent.bytes, write));
 }
 
+void touch_on_cpu(Extent extent) { sim::host_touch(extent.pointer(), extent.bytes); }
+
 std::span<const Worker::Operation> Worker::operations() {
   static constexpr std::array table{
       Operation{"allocate", &Worker::allocate, 300, true},
@@ -33,8 +35,11 @@ std::span<const Worker::Operation> Worker::operations() {
       Operation{"post", &Worker::post, 15},
       Operation{"use", &Worker::use, 40},
       Operation{"hand over", &Worker::hand_over, 40},
-      Operation{"allocate synchronously", &Worker::allocate_synchronously, 5},
+      Operation{"allocate synchronously", &Worker::allocate_synchronously, 6},
       Operation{"free synchronously", &Worker::free_synchronously, 5},
+      Operation{"free in implicit order", &Worker::free_in_implicit_order, 15},
+      Operation{"allocate pinned memory", &Worker::allocate_pinned, 8},
+      Operation{"free pinned memory", &Worker::free_pinned, 3},
       Operation{"misuse", &Worker::misuse, 5},
       Operation{"close a gate", &Worker::close_gate, 30},
       Operation{"open a gate", &Worker::open_gate, 10},
@@ -73,6 +78,7 @@ Worker::Worker(World& world, const Mix& mix, Random random)
 
 Worker::~Worker() {
   begin_operation("exit");
+  while (!pinned_.empty()) free_pinned();
   while (!graphs_.empty()) destroy_graph();
   while (!blocks_.empty()) random_.one_in(8) ? post() : free();
 }
@@ -99,8 +105,8 @@ StreamRef Worker::pick_stream() {
 std::size_t Worker::pick_size() {
   std::size_t& size = random_.element_of(recent_sizes_);
   if (random_.one_in(2)) return size;  // Only a repeated size hits a stream's cache.
-  const std::array largest{2 * kibibyte, 256 * kibibyte, 4 * mebibyte, world_.device_bytes / 12,
-                           world_.device_bytes * 2 / 3};
+  const std::array largest{2 * kibibyte, 256 * kibibyte,           512 * kibibyte,
+                           4 * mebibyte, world_.device_bytes / 12, world_.device_bytes * 2 / 3};
   size = random_.between(1, largest.at(random_.index_by(mix_.size_weights)));
   if (random_.one_in(4)) size = std::bit_floor(size) + random_.below(2);
   return size;
@@ -129,10 +135,15 @@ void Worker::allocate_on(const StreamRef& stream) {
   if (VirtualTime::now() - start >= std::chrono::seconds(10)) count(world_.tally.timeouts);
   if (!world_.granted(result)) return;
 
-  blocks_.push_back({extent, world_.claim(extent), pool->used, stream});
+  blocks_.push_back({extent, world_.claim(extent), pool->used, stream,
+                     pool->on_host ? Source::host_pool : Source::device_pool});
   UsedBytes& used = *pool->used;
   used.current.fetch_add(extent.bytes, std::memory_order_relaxed);
   if (world_.in_turns()) used.high = std::max(used.high, used.current.load());
+  if (pool->on_host) {
+    touch_on_cpu(extent);
+    count(world_.tally.host_blocks);
+  }
   if (watched) check_wait(*stream, *pool, extent);
   touch(*stream, extent);
 }
@@ -141,6 +152,7 @@ void Worker::allocate_on(const StreamRef& stream) {
 // took, but for no gate that was closed after them.
 void Worker::check_wait(const Stream& stream, const Pool& pool, Extent taken) {
   if (!sim::is_held_back(stream.handle)) return;
+  require(!pool.on_host, "wait: a host pool made a stream wait");
   require(pool.may_wait, "wait: a pool that forbids internal dependencies made a stream wait");
   world_.gates.open_through(world_.gate_before_frees_of(taken));
   require(!sim::is_held_back(stream.handle),
@@ -151,10 +163,22 @@ void Worker::check_wait(const Stream& stream, const Pool& pool, Extent taken) {
 }
 
 void Worker::allocate_synchronously() {
-  Extent extent{0, pick_size()};
-  if (!world_.granted(cuMemAlloc(&extent.address, extent.bytes))) return;
-  blocks_.push_back({extent, world_.claim(extent), nullptr, pick_stream()});
+  const std::size_t bytes = pick_size();
+  if (!malloc_block(bytes) || random_.one_in(2)) return;
+  // As a loop over a scratch buffer does, which is what the cache is for.
+  free_block_synchronously(std::move(blocks_.back()));
+  blocks_.pop_back();
+  malloc_block(bytes);
+}
+
+bool Worker::malloc_block(std::size_t bytes) {
+  Extent extent{0, bytes};
+  const DriverCalls allocations("cuMemAlloc");
+  if (!world_.granted(cuMemAlloc(&extent.address, extent.bytes))) return false;
+  if (allocations.none()) count(world_.tally.malloc_hits);
+  blocks_.push_back({extent, world_.claim(extent), nullptr, pick_stream(), Source::malloc});
   touch(*blocks_.back().stream, extent);
+  return true;
 }
 
 void Worker::free() {
@@ -165,12 +189,41 @@ void Worker::free() {
 }
 
 void Worker::free_in_order(Block block) {
+  if (!random_.one_in(4)) touch(*block.stream, block.extent);
+  enqueue_free(std::move(block));
+}
+
+// The block is used on the legacy stream and freed on a blocking one, or the other way round, with
+// no event in between.
+void Worker::free_in_implicit_order() {
+  if (blocks_.empty() || !world_.uses_legacy_stream) return;
+  StreamRef user = default_stream(CU_STREAM_LEGACY);
+  StreamRef freer = pick_stream();
+  if (!freer->blocking) freer = create_stream(true);
+  if (random_.one_in(4)) std::swap(user, freer);
+
+  Block block = random_.take_from(blocks_);
+  move_to(block, user);
+  touch(*user, block.extent);
+  block.stream = freer;
+  enqueue_free(std::move(block));
+  count(world_.tally.implicit_frees);
+  // A blocking stream that was given no work for the free ends before the legacy stream does.
+  if (random_.one_in(2)) MUST(cuStreamSynchronize(freer->handle));
+}
+
+void Worker::enqueue_free(Block block) {
   const Stream& stream = *block.stream;
   const CUdeviceptr address = block.extent.address;
-  if (!random_.one_in(4)) touch(stream, block.extent);
   disown(block);
+  const DriverCalls records("cuEventRecord");
   const auto start = VirtualTime::now();
   MUST(world_.insist([&] { return cuMemFreeAsync(address, stream.handle); }));
+  if (block.source == Source::malloc) count(world_.tally.malloc_async_frees);
+  if (block.source == Source::device_pool && block.extent.bytes > 256 * kibibyte &&
+      records.none()) {
+    count(world_.tally.large_cached);
+  }
   if (!world_.in_turns()) return;
 
   require(VirtualTime::now() == start, "wait: cuMemFreeAsync blocked its caller");
@@ -181,9 +234,12 @@ void Worker::free_in_order(Block block) {
 }
 
 void Worker::free_synchronously() {
-  if (blocks_.empty()) return;
-  Block block = random_.take_from(blocks_);
-  MUST(cuStreamSynchronize(block.stream->handle));
+  if (!blocks_.empty()) free_block_synchronously(random_.take_from(blocks_));
+}
+
+void Worker::free_block_synchronously(Block block) {
+  // cuMemFree waits for the device only if the memory came from cuMemAlloc.
+  if (block.source != Source::malloc) MUST(cuStreamSynchronize(block.stream->handle));
   disown(block);
   MUST(cuMemFree(block.extent.address));
 }

@@ -4,6 +4,7 @@
 #include <array>
 #include <vector>
 
+#include "sim/sim.hpp"
 #include "world.hpp"
 
 namespace stress {
@@ -14,7 +15,7 @@ struct Mix {
   explicit Mix(Random& random);
 
   std::vector<std::size_t> operation_weights;
-  std::array<std::size_t, 5> size_weights{};  // From a few bytes to most of the device.
+  std::array<std::size_t, 6> size_weights{};  // From a few bytes to most of the device.
   std::size_t most_blocks = 0;                // That a thread holds.
 };
 
@@ -55,6 +56,7 @@ class Worker {
   void allocate_synchronously();
   void free();
   void free_synchronously();
+  void free_in_implicit_order();
   void use();
   void hand_over();
   void post();
@@ -72,6 +74,10 @@ class Worker {
   void trim();
   void check_statistics();
 
+  // ---- Operations (worker_pinned.cpp).
+  void allocate_pinned();
+  void free_pinned();
+
   // ---- Operations (worker_graphs.cpp).
   void capture();
   void launch();
@@ -81,9 +87,12 @@ class Worker {
   StreamRef pick_stream();
   std::size_t pick_size();
   void allocate_on(const StreamRef& stream);
+  bool malloc_block(std::size_t bytes);
+  void free_block_synchronously(Block block);
   void check_wait(const Stream& stream, const Pool& pool, Extent taken);
   void move_to(Block& block, StreamRef stream);
   void free_in_order(Block block);
+  void enqueue_free(Block block);
   void free_escaped_of(Graph& graph);
 
   World& world_;
@@ -92,9 +101,24 @@ class Worker {
   std::vector<StreamRef> streams_;
   std::array<std::size_t, 4> recent_sizes_{1, 1, 1, 1};
   std::vector<Block> blocks_;
+  std::vector<Block> pinned_;
+  std::size_t pinned_size_ = 0;
   std::vector<Graph> graphs_;
 };
 
 void touch(const Stream& stream, Extent extent, bool write = true);
+void touch_on_cpu(Extent extent);
+
+// Shows that the shim served a request without a driver call. Other threads' calls count too.
+class DriverCalls {
+ public:
+  explicit DriverCalls(const char* name) : name_(name), before_(sim::call_count(name)) {}
+
+  [[nodiscard]] bool none() const { return sim::call_count(name_) == before_; }
+
+ private:
+  const char* name_;
+  std::uint64_t before_;
+};
 
 }  // namespace stress

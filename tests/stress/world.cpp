@@ -1,10 +1,19 @@
 #include "world.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "sim/sim.hpp"
 
 namespace stress {
+namespace {
+
+std::string_view option(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+}  // namespace
 
 StreamRef create_stream(bool blocking) {
   CUstream handle = nullptr;
@@ -15,17 +24,26 @@ StreamRef create_stream(bool blocking) {
           }};
 }
 
-PoolRef create_pool(std::size_t max_size) {
+PoolRef create_pool(std::size_t max_size, bool on_host) {
   CUmemPoolProps properties{};
   properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
-  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, 0};
+  properties.location = {on_host ? CU_MEM_LOCATION_TYPE_HOST : CU_MEM_LOCATION_TYPE_DEVICE, 0};
   properties.maxSize = max_size;
   CUmemoryPool handle = nullptr;
   MUST(cuMemPoolCreate(&handle, &properties));
-  return {new Pool{handle, max_size}, [](const Pool* pool) {
+  const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, 0},
+                               CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  if (on_host) MUST(cuMemPoolSetAccess(handle, &access, 1));
+  return {new Pool{handle, max_size, on_host}, [](const Pool* pool) {
             MUST(cuMemPoolDestroy(pool->handle));
             delete pool;
           }};
+}
+
+// A host pool always has a limit, or the machine's memory would decide the course of a run.
+PoolRef create_any_pool(Random& random) {
+  if (random.one_in(3)) return create_pool(random.one_of<std::size_t>({32, 256}) * mebibyte, true);
+  return create_pool(random.one_of<std::size_t>({0, 0, 32, 64, 100}) * mebibyte);
 }
 
 std::uint64_t statistic(const Pool& pool, CUmemPool_attribute attribute) {
@@ -39,6 +57,12 @@ void reset_high_water_mark(Pool& pool) {
   MUST(cuMemPoolSetAttribute(pool.handle, CU_MEMPOOL_ATTR_USED_MEM_HIGH, &zero));
   pool.used->high = pool.used->current;
 }
+
+World::World(Schedule chosen)
+    : schedule(chosen),
+      caches_malloc(option("POOLSHIM_MALLOC").empty() ? option("POOLSHIM_MODE") == "fast"
+                                                      : option("POOLSHIM_MALLOC") == "cache"),
+      defers_pinned(option("POOLSHIM_PINNED") == "deferred") {}
 
 Claim World::claim(Extent extent) {
   constexpr std::size_t alignment = 512;
@@ -96,7 +120,7 @@ PoolRef World::pick_pool(Random& random) {
 
 void World::replace_pool(Random& random) {
   if (pools.size() == 1) return;
-  PoolRef pool = create_pool(random.one_of<std::size_t>({0, 0, 32, 64, 100}) * mebibyte);
+  PoolRef pool = create_any_pool(random);
   const std::lock_guard lock(mutex_);
   pools[random.between(1, pools.size() - 1)].swap(pool);
 }

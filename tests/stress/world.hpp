@@ -14,6 +14,7 @@
 #include "gates.hpp"
 #include "random.hpp"
 #include "report.hpp"
+#include "tally.hpp"
 
 namespace stress {
 
@@ -33,6 +34,7 @@ struct Extent {
   std::size_t bytes = 0;
 
   [[nodiscard]] CUdeviceptr end() const { return address + bytes; }
+  [[nodiscard]] void* pointer() const { return reinterpret_cast<void*>(address); }
   [[nodiscard]] bool overlaps(const Extent& other) const {
     return address < other.end() && other.address < end();
   }
@@ -56,16 +58,20 @@ struct UsedBytes {
 struct Pool {
   CUmemoryPool handle = nullptr;
   std::size_t max_size = 0;
+  bool on_host = false;
   std::atomic<bool> may_wait{true};
   std::shared_ptr<UsedBytes> used = std::make_shared<UsedBytes>();
 };
 using PoolRef = std::shared_ptr<Pool>;
 
+enum class Source { graph, device_pool, host_pool, malloc, pinned };
+
 struct Block {
   Extent extent;
   Claim claim;
-  std::shared_ptr<UsedBytes> used;  // Null if it came from cuMemAlloc or a graph.
+  std::shared_ptr<UsedBytes> used;  // Null unless it came from a pool.
   StreamRef stream;                 // Ordered after all work on the block.
+  Source source = Source::graph;
 };
 
 // A block on its way to another thread. With no event, its work is complete.
@@ -74,24 +80,9 @@ struct Parcel {
   CUevent ready = nullptr;
 };
 
-// How often the run got to the cases that it is for.
-struct Tally {
-  std::atomic<std::size_t> allocations{0};
-  std::atomic<std::size_t> refusals{0};
-  std::atomic<std::size_t> timeouts{0};  // Refusals after ten seconds of polling.
-  std::atomic<std::size_t> injected{0};
-  std::atomic<std::size_t> own_waits{0};  // The other calls of cuStreamWaitEvent are takeovers.
-  std::atomic<std::size_t> waits_checked{0};
-  std::atomic<std::size_t> launches{0};
-};
-
-inline void count(std::atomic<std::size_t>& counter) {
-  counter.fetch_add(1, std::memory_order_relaxed);
-}
-
 class World {
  public:
-  explicit World(Schedule chosen) : schedule(chosen) {}
+  explicit World(Schedule chosen);
 
   [[nodiscard]] bool in_turns() const { return schedule == Schedule::turns; }
 
@@ -130,6 +121,8 @@ class World {
   [[nodiscard]] Gate gate_before_frees_of(Extent extent) const;
 
   const Schedule schedule;
+  const bool caches_malloc;
+  const bool defers_pinned;
   Gates gates;
   Tally tally;
   // Shared by captures. A context synchronisation would invalidate them.
@@ -155,7 +148,8 @@ class World {
 };
 
 StreamRef create_stream(bool blocking);
-PoolRef create_pool(std::size_t max_size);
+PoolRef create_pool(std::size_t max_size, bool on_host = false);
+PoolRef create_any_pool(Random& random);
 std::uint64_t statistic(const Pool& pool, CUmemPool_attribute attribute);
 void reset_high_water_mark(Pool& pool);
 
