@@ -22,8 +22,10 @@ need_build_tools() {
   has_program make || need ninja-build has_program ninja
   need libfmt-dev has_header fmt/core.h
   need nlohmann-json3-dev has_header nlohmann/json_fwd.hpp
-  need libcli11-dev has_header CLI/Version.hpp
-  need libpugixml-dev has_header pugiconfig.hpp
+  if [[ ${CMAKE_ARGS:-} != *POOLSHIM_BUILD_CLI=OFF* ]]; then
+    need libcli11-dev has_header CLI/Version.hpp
+    need libpugixml-dev has_header pugiconfig.hpp
+  fi
   need libgtest-dev has_header gtest/gtest_prod.h
   need libgmock-dev has_header gmock/internal/gmock-pp.h
 }

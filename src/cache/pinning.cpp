@@ -18,6 +18,12 @@ constexpr std::size_t huge_page = std::size_t{2} << 20;
 
 void* pointer_to(Address address) { return reinterpret_cast<void*>(address); }
 
+// A block is mapped in pieces, since threads that fill one shared mapping contend for its locks.
+std::size_t piece_of(std::size_t size) {
+  constexpr std::size_t most_pieces = 64;
+  return std::max(2 * huge_page, round_up(size / most_pieces, huge_page));
+}
+
 // Shared, as the driver's is. Programs read pinned memory in forked children, and copy on write
 // could move this process off the pages that the device knows. Returns 0 on failure.
 Address map_shared(std::size_t size) {
@@ -27,10 +33,12 @@ Address map_shared(std::size_t size) {
   if (room == MAP_FAILED) return 0;
   const auto start = reinterpret_cast<Address>(room);
   const Address address = round_up(start, huge_page);
-  if (mmap(pointer_to(address), size, PROT_READ | PROT_WRITE,
-           MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED) {
-    munmap(room, size + huge_page);
-    return 0;
+  for (std::size_t from = 0; from < size; from += piece_of(size)) {
+    if (mmap(pointer_to(address + from), std::min(piece_of(size), size - from),
+             PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED) {
+      munmap(room, size + huge_page);
+      return 0;
+    }
   }
   const Address end = round_up(address + size, getpagesize());
   if (address > start) munmap(room, address - start);
@@ -38,16 +46,27 @@ Address map_shared(std::size_t size) {
   return address;
 }
 
+// Few systems give shared memory huge pages at a fault, but Linux 6.1 and later make one on request
+// where a small page is present.
+void populate(Address address, std::size_t size) {
+  constexpr int collapse = 25;  // MADV_COLLAPSE, which older headers lack.
+  for (std::size_t at = 0; at < size; at += host_page) {
+    *static_cast<volatile char*>(pointer_to(address + at)) = 0;
+    if (at % huge_page == 0 && size - at >= huge_page &&
+        madvise(pointer_to(address + at), huge_page, collapse) == 0) {
+      at += huge_page - host_page;
+    }
+  }
+}
+
 // Most of the cost of pinning is the kernel clearing pages, which the driver does on one thread.
-void touch_in_parallel(Address address, std::size_t size) {
+void populate_in_parallel(Address address, std::size_t size) {
   constexpr std::size_t most_threads = 12;
-  constexpr std::size_t least_share = 2 * huge_page;
+  const std::size_t piece = piece_of(size);
   std::atomic<std::size_t> next{0};
-  const auto touch = [&] {
-    for (std::size_t from = 0; (from = next.fetch_add(huge_page)) < size;) {
-      for (std::size_t at = from; at < std::min(size, from + huge_page); at += host_page) {
-        *static_cast<volatile char*>(pointer_to(address + at)) = 0;
-      }
+  const auto work = [&] {
+    for (std::size_t from = 0; (from = next.fetch_add(piece)) < size;) {
+      populate(address + from, std::min(piece, size - from));
     }
   };
 
@@ -58,13 +77,13 @@ void touch_in_parallel(Address address, std::size_t size) {
   pthread_sigmask(SIG_SETMASK, &all, &before);
   std::vector<std::jthread> threads;
   try {
-    const std::size_t wanted = std::min({most_threads, usable_cpus(), size / least_share});
-    while (threads.size() + 1 < wanted) threads.emplace_back(touch);
+    const std::size_t wanted = std::min({most_threads, usable_cpus(), size / piece});
+    while (threads.size() + 1 < wanted) threads.emplace_back(work);
   } catch (const std::exception&) {
     // Fewer threads will do.
   }
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  touch();
+  work();
 }
 
 }  // namespace
@@ -92,7 +111,7 @@ bool pin_huge_pages(Allocation& allocation) {
   const Address address = map_shared(size);
   if (address == 0) return false;
   madvise(pointer_to(address), size, MADV_HUGEPAGE);
-  touch_in_parallel(address, size);
+  populate_in_parallel(address, size);
   if (below.mem_host_register(pointer_to(address), size,
                               CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP) != 0) {
     munmap(pointer_to(address), size);
