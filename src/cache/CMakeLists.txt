@@ -1,3 +1,2 @@
 add_library(poolshim_cache STATIC allocation_cache.cpp pinning.cpp)
 target_link_libraries(poolshim_cache PUBLIC poolshim_pool)
-set_target_properties(poolshim_cache PROPERTIES UNITY_BUILD ON)

@@ -19,9 +19,7 @@ add_executable(poolshim_cli
 add_dependencies(poolshim_cli poolshim_shim)
 set_target_properties(poolshim_cli PROPERTIES
   OUTPUT_NAME poolshim
-  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
-  UNITY_BUILD ON
-  UNITY_BUILD_BATCH_SIZE 0)
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set_source_files_properties(main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # The command mostly waits, and optimising its libraries would triple the time to build it.
 target_compile_options(poolshim_cli PRIVATE -O0)

@@ -2,4 +2,3 @@ add_library(poolshim_pool STATIC
   address_map.cpp context.cpp heap.cpp lane.cpp progress.cpp ranges.cpp records.cpp
   release.cpp slab_backing.cpp stream_pool.cpp takeover.cpp vmm_backing.cpp)
 target_link_libraries(poolshim_pool PUBLIC poolshim_system)
-set_target_properties(poolshim_pool PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

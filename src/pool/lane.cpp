@@ -4,6 +4,23 @@
 
 namespace poolshim {
 
+void Lane::lend(const Block& block) {
+  if (!stream_.blocking) return;
+  const std::lock_guard lock(lock_);
+  add_loan(block);
+}
+
+void Lane::take_back(const Block& block) {
+  if (!stream_.blocking) return;
+  const std::lock_guard lock(lock_);
+  remove_loan(block);
+}
+
+Ticket Lane::lent_up_to() {
+  const std::lock_guard lock(lock_);
+  return lent_up_to_;
+}
+
 Ticket Lane::draw_ticket() {
   const std::lock_guard lock(lock_);
   return ++issued_;

@@ -50,6 +50,7 @@ CUresult StreamPool::allocate_from_heap(Lane& lane, std::size_t bytes, Address* 
     block->stream_id = lane.stream().id;
     enlist(block);
   }
+  lane.lend(*block);
   charge(bytes);
   *address = hand_over(block, bytes);
   return CUDA_SUCCESS;
@@ -232,6 +233,7 @@ CUresult StreamPool::free_behind_fence(Lane& lane, Block* block) {
     block->live.store(block->address, std::memory_order_release);
     return result;
   }
+  lane.take_back(*block);
   const Lock lock(mutex_);
   if (finished_) return CUDA_SUCCESS;
   ++usage_.frees;
@@ -260,18 +262,38 @@ CUresult StreamPool::flush(Lane& lane) {
   return CUDA_SUCCESS;
 }
 
-CUresult StreamPool::follow_frees(Lane& lane) {
-  Lock lock(mutex_);
+template <class Use>
+CUresult StreamPool::use_newest_event(Lock& lock, Lane& lane, Use use) {
   Fence* const fence = lane.newest_fence();
   if (fence == nullptr || finished_) return CUDA_SUCCESS;
   ++lane.waiters;
   ++fence->references;
   lock.unlock();
-  const CUresult result = below.stream_wait_event(lane.stream().handle, fence->event, 0);
+  const CUresult result = use(fence->event);
   lock.lock();
   lane.release(fence);
   --lane.waiters;
   return result;
+}
+
+CUresult StreamPool::follow_frees(Lane& lane) {
+  Lock lock(mutex_);
+  return use_newest_event(lock, lane, [&](CUevent event) {
+    return below.stream_wait_event(lane.stream().handle, event, 0);
+  });
+}
+
+CUresult StreamPool::await_loans(Lane& lane, CUresult (*await)(CUevent)) {
+  const Ticket ticket = lane.lent_up_to();
+  Lock lock(mutex_);
+  if (finished_ || ticket <= lane.completed()) return CUDA_SUCCESS;
+  const RelaxedCapture relaxed;
+  if (const Fence* fence = lane.newest_fence(); fence == nullptr || fence->ticket < ticket) {
+    lock.unlock();
+    if (const CUresult result = flush(lane)) return result;
+    lock.lock();
+  }
+  return use_newest_event(lock, lane, await);
 }
 
 // The block may have been handed out while an earlier owner's work was still queued on the same

@@ -109,6 +109,8 @@ class StreamPool : public std::enable_shared_from_this<StreamPool> {
   CUresult flush(Lane& lane);
   // Puts the stream behind the lane's frees, for a handle that may belong to a new stream by now.
   CUresult follow_frees(Lane& lane);
+  // Calls `await` on an event behind the frees of the lane's loans, unless they are complete.
+  CUresult await_loans(Lane& lane, CUresult (*await)(CUevent));
 
   // ---- Without a stream.
 
@@ -178,6 +180,8 @@ class StreamPool : public std::enable_shared_from_this<StreamPool> {
 
   // The rest runs under the lock. Those that are given it may let go of it for a while.
   CUresult find_block(Lock& lock, Lane* lane, std::size_t size, Block** block);
+  template <class Use>
+  CUresult use_newest_event(Lock& lock, Lane& lane, Use use);
   Block* take_free(Lane* lane, std::size_t size);
   Block* take_completed(Lock& lock, Lane* lane, std::size_t size);
   CUresult find_idle_block(std::size_t size, Block** block);

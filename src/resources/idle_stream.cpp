@@ -2,7 +2,7 @@
 
 #include <map>
 #include <mutex>
-#include <utility>
+#include <vector>
 
 #include "pool/immortal.hpp"
 #include "resources/connection.hpp"
@@ -15,10 +15,10 @@ namespace {
 struct KeptStreams {
   struct Entry {
     unsigned long long context_id = 0;
-    CUstream stream = nullptr;
+    std::vector<CUstream> spare;
   };
   std::mutex mutex;
-  std::map<std::pair<CUcontext, Memory>, Entry> entries;
+  std::map<CUcontext, Entry> entries;
 };
 
 CUresult create(CUstream* stream) {
@@ -29,36 +29,35 @@ CUresult create(CUstream* stream) {
 
 }  // namespace
 
-IdleStream::IdleStream(Memory memory) : result_(find(memory)) {
+IdleStream::IdleStream() : result_(find()) {
   is_relaxed_ = call<&Driver::thread_exchange_stream_capture_mode>(&capture_mode_) == CUDA_SUCCESS;
 }
 
 IdleStream::~IdleStream() {
-  if (is_temporary_) call<&Driver::stream_destroy>(stream_);
+  if (context_ != nullptr && result_ == CUDA_SUCCESS) {
+    auto& kept = immortal<KeptStreams>();
+    const std::lock_guard lock(kept.mutex);
+    KeptStreams::Entry& entry = kept.entries[context_];
+    if (entry.context_id == context_id_) entry.spare.push_back(stream_);
+  } else if (result_ == CUDA_SUCCESS) {
+    call<&Driver::stream_destroy>(stream_);
+  }
   if (is_relaxed_) call<&Driver::thread_exchange_stream_capture_mode>(&capture_mode_);
 }
 
-CUresult IdleStream::find(Memory memory) {
+CUresult IdleStream::find() {
   // Drivers before CUDA 12 have no context ids, so nothing can be kept.
-  if (table().ctx_get_id == nullptr) {
-    const CUresult result = create(&stream_);
-    is_temporary_ = result == CUDA_SUCCESS;
-    return result;
-  }
-
-  CUcontext context = nullptr;
-  unsigned long long id = 0;
-  if (const CUresult result = call<&Driver::ctx_get_current>(&context)) return result;
-  if (const CUresult result = call<&Driver::ctx_get_id>(context, &id)) return result;
+  if (table().ctx_get_id == nullptr) return create(&stream_);
+  if (const CUresult result = call<&Driver::ctx_get_current>(&context_)) return result;
+  if (const CUresult result = call<&Driver::ctx_get_id>(context_, &context_id_)) return result;
 
   auto& kept = immortal<KeptStreams>();
   const std::lock_guard lock(kept.mutex);
-  KeptStreams::Entry& entry = kept.entries[{context, memory}];
-  if (entry.stream == nullptr || entry.context_id != id) {
-    if (const CUresult result = create(&stream_)) return result;
-    entry = {id, stream_};
-  }
-  stream_ = entry.stream;
+  KeptStreams::Entry& entry = kept.entries[context_];
+  if (entry.context_id != context_id_) entry = {context_id_, {}};
+  if (entry.spare.empty()) return create(&stream_);
+  stream_ = entry.spare.back();
+  entry.spare.pop_back();
   return CUDA_SUCCESS;
 }
 

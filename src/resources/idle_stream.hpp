@@ -1,18 +1,15 @@
 // A stream of the current context that gets only allocations and frees, so that waiting for it
 // waits for none of the program's work. While one is in scope, this thread's calls disturb no open
-// capture. Threads may share the stream.
+// capture. No other thread has the stream meanwhile, since a full pool may make it wait for a free.
 #pragma once
 
 #include "driver/driver.hpp"
 
 namespace poolshim::resources {
 
-// A full device pool may make its stream wait for a pending free, so host memory has its own.
-enum class Memory { device, host };
-
 class IdleStream {
  public:
-  explicit IdleStream(Memory memory);
+  IdleStream();
   IdleStream(const IdleStream&) = delete;
   IdleStream& operator=(const IdleStream&) = delete;
   ~IdleStream();
@@ -25,10 +22,11 @@ class IdleStream {
   [[nodiscard]] CUresult drain() const;
 
  private:
-  CUresult find(Memory memory);
+  CUresult find();
 
   CUstream stream_ = nullptr;
-  bool is_temporary_ = false;
+  CUcontext context_ = nullptr;  // Null if the stream cannot be kept.
+  unsigned long long context_id_ = 0;
   CUstreamCaptureMode capture_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
   bool is_relaxed_ = false;
   CUresult result_;

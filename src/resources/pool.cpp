@@ -5,6 +5,7 @@
 
 #include "resources/connection.hpp"
 #include "resources/context.hpp"
+#include "resources/idle_stream.hpp"
 #include "resources/private_layers.hpp"
 
 namespace poolshim::resources {
@@ -75,7 +76,7 @@ CUresult Pool::configure() const {
 }
 
 CUresult Pool::reserve(std::size_t bytes) const {
-  const IdleStream stream(memory_);
+  const IdleStream stream;
   CUdeviceptr address = 0;
   CUresult result = stream.result();
   if (result != CUDA_SUCCESS) return result;
@@ -115,7 +116,7 @@ CUresult Pool::allocate_sync(CUdeviceptr* address, std::size_t bytes) const {
 }
 
 CUresult Pool::allocate_on_idle_stream(CUdeviceptr* address, std::size_t bytes) const {
-  const IdleStream stream(memory_);
+  const IdleStream stream;
   CUresult result = stream.result();
   if (result != CUDA_SUCCESS) return result;
   result = call<&Driver::mem_alloc_from_pool_async>(address, bytes, handle_, stream.get());
@@ -124,7 +125,7 @@ CUresult Pool::allocate_on_idle_stream(CUdeviceptr* address, std::size_t bytes) 
 
 CUresult Pool::free_sync(CUdeviceptr address) const {
   return at_home([&] {
-    const IdleStream stream(memory_);
+    const IdleStream stream;
     CUresult result = stream.result();
     if (result == CUDA_SUCCESS) result = call<&Driver::mem_free_async>(address, stream.get());
     if (result != CUDA_SUCCESS) return result;

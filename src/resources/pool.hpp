@@ -5,9 +5,10 @@
 #include <cstddef>
 
 #include "driver/driver.hpp"
-#include "resources/idle_stream.hpp"
 
 namespace poolshim::resources {
+
+enum class Memory { device, host };
 
 class Pool {
  public:

@@ -6,4 +6,3 @@ add_library(poolshim_route STATIC
   whole_blocks.cpp)
 target_link_libraries(poolshim_route
   PUBLIC poolshim_cache poolshim_config poolshim_copy poolshim_graph poolshim_log)
-set_target_properties(poolshim_route PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

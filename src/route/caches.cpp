@@ -85,7 +85,7 @@ std::shared_ptr<Context> context_for_caching() {
   std::shared_ptr<Context> context;
   const bool usable = !is_any_capture_open() &&
                       below.stream_is_capturing(CU_STREAM_LEGACY, &status) == CUDA_SUCCESS &&
-                      find_current_context(&context) == CUDA_SUCCESS;
+                      find_current_context(&context) == CUDA_SUCCESS && !is_green(context->handle);
   return usable ? context : nullptr;
 }
 

@@ -1,5 +1,6 @@
 #include "route/captures.hpp"
 
+#include <chrono>
 #include <list>
 
 #include "log/log.hpp"
@@ -17,7 +18,8 @@ struct Capture {
 };
 
 struct OpenCaptures {
-  std::shared_mutex beginning;  // Held exclusively while a capture begins.
+  std::shared_timed_mutex beginning;  // Held exclusively while a capture begins.
+  std::atomic<int> about_to_begin{0};
   std::mutex mutex;
   std::list<Capture> captures;
 };
@@ -85,8 +87,13 @@ CUresult begin_capture(CUstream handle, Rest... rest) {
   if (find_stream(handle, &stream) != CUDA_SUCCESS) return (below.*Slot)(handle, rest...);
   flush_caches(stream);
   auto& open = immortal<OpenCaptures>();
-  const std::lock_guard beginning(open.beginning);
+  // A NoCapture that lasts longer is inside a wait for the device, past the driver's check for
+  // captures, and the device may be waiting for this very thread.
+  constexpr std::chrono::seconds patience{1};
+  ++open.about_to_begin;
+  const std::unique_lock beginning(open.beginning, std::chrono::system_clock::now() + patience);
   const std::lock_guard lock(open.mutex);
+  --open.about_to_begin;
   const CUresult result = (below.*Slot)(handle, rest...);
   if (result == CUDA_SUCCESS) open.captures.push_back({std::move(stream), captured_graph(handle)});
   return result;
@@ -121,7 +128,9 @@ bool is_any_capture_open() {
   return !open.captures.empty() || !options().sees_all_calls;
 }
 
-NoCapture::NoCapture() : lock_(immortal<OpenCaptures>().beginning), none_(!is_any_capture_open()) {}
+NoCapture::NoCapture()
+    : lock_(immortal<OpenCaptures>().beginning),
+      none_(immortal<OpenCaptures>().about_to_begin == 0 && !is_any_capture_open()) {}
 
 CUresult add_allocation_node(const graph::Place& place, CUDA_MEM_ALLOC_NODE_PARAMS& params,
                              Device& device, const std::shared_ptr<Context>& user,

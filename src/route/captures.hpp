@@ -10,15 +10,16 @@ namespace poolshim::route {
 
 bool is_any_capture_open();
 
-// True if no capture is open; none then begins while this lives. Any stream can join an open
-// capture unseen, and querying it would then invalidate the capture. Comes before a pool's lock.
+// True if no capture is open; none then begins while this lives, for up to a second. Any stream can
+// join an open capture unseen, and querying it would then invalidate the capture. Comes before a
+// pool's lock.
 class NoCapture {
  public:
   NoCapture();
   explicit operator bool() const { return none_; }
 
  private:
-  std::shared_lock<std::shared_mutex> lock_;
+  std::shared_lock<std::shared_timed_mutex> lock_;
   bool none_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <map>
 #include <set>
 
 #include "pool/immortal.hpp"
@@ -15,21 +16,22 @@ namespace {
 
 struct CreatedContexts {
   std::mutex mutex;
-  std::set<CUcontext> handles;
+  std::map<CUcontext, ContextKind> kinds;
+  std::shared_mutex marking;  // Exclusive for marking, so that contexts can end side by side.
 };
 
 constinit bool has_ctx_record_event = false;
 
-std::set<CUcontext> created_contexts() {
+std::map<CUcontext, ContextKind> created_contexts() {
   auto& created = immortal<CreatedContexts>();
   const std::lock_guard lock(created.mutex);
-  return created.handles;
+  return created.kinds;
 }
 
 template <auto Slot, class... Rest>
 CUresult ctx_create(CUcontext* handle, Rest... rest) {
   const CUresult result = (below.*Slot)(handle, rest...);
-  if (result == CUDA_SUCCESS) note_created_context(*handle);
+  if (result == CUDA_SUCCESS) note_created_context(*handle, ContextKind::ordinary);
   return result;
 }
 
@@ -40,7 +42,7 @@ CUresult green_ctx_create(CUgreenCtx* green, CUdevResourceDesc resources, CUdevi
   const CUresult result = below.green_ctx_create(green, resources, device, flags);
   CUcontext handle = nullptr;
   if (result == CUDA_SUCCESS && below.ctx_from_green_ctx(&handle, *green) == CUDA_SUCCESS) {
-    note_created_context(handle);
+    note_created_context(handle, ContextKind::green);
   }
   return result;
 }
@@ -66,16 +68,28 @@ bool marker_passes_soon(Context& context) {
 
 }  // namespace
 
-void note_created_context(CUcontext handle) {
+void note_created_context(CUcontext handle, ContextKind kind) {
   auto& created = immortal<CreatedContexts>();
   const std::lock_guard lock(created.mutex);
-  created.handles.insert(handle);
+  created.kinds[handle] = kind;
 }
 
-bool forget_created_context(CUcontext handle) {
+std::optional<ContextKind> forget_created_context(CUcontext handle) {
   auto& created = immortal<CreatedContexts>();
   const std::lock_guard lock(created.mutex);
-  return created.handles.erase(handle) > 0;
+  const auto entry = created.kinds.extract(handle);
+  return entry ? std::optional(entry.mapped()) : std::nullopt;
+}
+
+bool is_green(CUcontext handle) {
+  auto& created = immortal<CreatedContexts>();
+  const std::lock_guard lock(created.mutex);
+  const auto found = created.kinds.find(handle);
+  return found != created.kinds.end() && found->second == ContextKind::green;
+}
+
+std::shared_lock<std::shared_mutex> hold_off_marking() {
+  return std::shared_lock(immortal<CreatedContexts>().marking);
 }
 
 bool has_several_contexts() {
@@ -94,9 +108,11 @@ bool can_mark_contexts() {
 }
 
 CUresult mark_all_contexts(const std::shared_ptr<Context>& one, std::vector<Marker>* markers) {
+  const std::lock_guard marking(immortal<CreatedContexts>().marking);
+  if (one->dead) return CUDA_ERROR_CONTEXT_IS_DESTROYED;
   std::set<CUcontext> handles{one->handle};
   if (has_several_contexts()) {
-    handles.merge(created_contexts());
+    for (const auto& entry : created_contexts()) handles.insert(entry.first);
     for (int device = device_count(); device-- > 0;) handles.insert(active_primary(device));
     handles.erase(nullptr);
   }

@@ -10,6 +10,7 @@
 #include "log/call_name.hpp"
 #include "log/log.hpp"
 #include "pool/immortal.hpp"
+#include "route/contexts.hpp"
 #include "route/device.hpp"
 #include "route/hooks.hpp"
 #include "route/streams.hpp"
@@ -88,7 +89,8 @@ void decide_once() {
 [[gnu::noinline]] bool stage(const copy::Sides& sides, CUstream stream) try {
   std::shared_ptr<Context> context;
   if (options().copy != CopyChoice::staged || find_current_context(&context) != CUDA_SUCCESS ||
-      context->device >= max_staging_devices || !staging[context->device].chosen) {
+      context->device >= max_staging_devices || !staging[context->device].chosen ||
+      is_green(context->handle)) {
     return false;
   }
   Staging& counts = staging[context->device];

@@ -65,27 +65,41 @@ void clean_up_after(const Context& context, std::string_view call, bool warn) {
                "lost blocks");
 }
 
-// `ended` judges the driver's successful `call`.
+// `ended` judges the driver's successful `call`. `context` is null if we hold nothing of it.
 template <class Call, class Ended>
-CUresult end_context(const std::shared_ptr<Context>& context, std::string_view name, bool warn,
-                     Call call, Ended ended) {
+CUresult end_context(Context* context, Call call, Ended ended, bool* has_ended) {
   if (context == nullptr) return call();
   CUresult result = CUDA_SUCCESS;
-  bool has_ended = false;
   while_ending(*context, [&] {
     result = call();
-    return has_ended = result == CUDA_SUCCESS && ended();
+    return *has_ended = result == CUDA_SUCCESS && ended();
   });
-  if (has_ended) clean_up_after(*context, name, warn);
   return result;
 }
 
 // It is struck off first, since the driver may give its handle to another thread at once.
 template <class Call, class Ended>
 CUresult end_created_context(CUcontext handle, std::string_view name, Call call, Ended ended) {
-  const bool was_created = forget_created_context(handle);
-  const CUresult result = end_context(known_context(handle), name, true, call, ended);
-  if (was_created && (result != CUDA_SUCCESS || !ended())) note_created_context(handle);
+  const auto unmarked = hold_off_marking();
+  const std::optional<ContextKind> kind = forget_created_context(handle);
+  const std::shared_ptr<Context> context = known_context(handle);
+  bool has_ended = false;
+  const CUresult result = end_context(context.get(), call, ended, &has_ended);
+  if (has_ended) clean_up_after(*context, name, true);
+  if (kind && (result != CUDA_SUCCESS || !ended())) note_created_context(handle, *kind);
+  return result;
+}
+
+template <class Call, class Ended>
+CUresult end_primary_context(CUdevice device, std::string_view name, bool warn, Call call,
+                             Ended ended) {
+  const auto unmarked = hold_off_marking();
+  auto primary = lock_primary(device);
+  const std::shared_ptr<Context> context = known_primary_context(device);
+  bool has_ended = false;
+  const CUresult result = end_context(context.get(), call, ended, &has_ended);
+  primary.unlock();  // A pool may retain the context under its own lock.
+  if (has_ended) clean_up_after(*context, name, warn);
   return result;
 }
 
@@ -107,19 +121,25 @@ CUresult ctx_detach(CUcontext handle) {
       handle, "cuCtxDetach", [&] { return below.ctx_detach(handle); }, was_last);
 }
 
+CUresult primary_ctx_retain(CUcontext* handle, CUdevice device) {
+  auto primary = lock_primary(device);
+  if (const CUresult result = below.device_primary_ctx_retain(handle, device)) return result;
+  primary.unlock();
+  restore_peer_access(device);
+  return CUDA_SUCCESS;
+}
+
 template <auto Slot>
 CUresult primary_ctx_reset(CUdevice device) {
-  return end_context(
-      known_primary_context(device), "cuDevicePrimaryCtxReset", true,
-      [&] { return (below.*Slot)(device); }, always);
+  return end_primary_context(
+      device, "cuDevicePrimaryCtxReset", true, [&] { return (below.*Slot)(device); }, always);
 }
 
 template <auto Slot>
 CUresult primary_ctx_release(CUdevice device) {
   const auto was_last = [&] { return !is_primary_active(device); };
-  return end_context(
-      known_primary_context(device), "cuDevicePrimaryCtxRelease", false,
-      [&] { return (below.*Slot)(device); }, was_last);
+  return end_primary_context(
+      device, "cuDevicePrimaryCtxRelease", false, [&] { return (below.*Slot)(device); }, was_last);
 }
 
 #if CUDA_VERSION >= 12040
@@ -143,6 +163,7 @@ void hook_lifetimes(Driver& table) {
   wrap(table.ctx_detach, ctx_detach);
   wrap(table.ctx_destroy_v1, ctx_destroy<&Driver::ctx_destroy_v1>);
   wrap(table.ctx_destroy, ctx_destroy<&Driver::ctx_destroy>);
+  wrap(table.device_primary_ctx_retain, primary_ctx_retain);
   wrap(table.device_primary_ctx_reset_v1, primary_ctx_reset<&Driver::device_primary_ctx_reset_v1>);
   wrap(table.device_primary_ctx_reset, primary_ctx_reset<&Driver::device_primary_ctx_reset>);
   wrap(table.device_primary_ctx_release_v1,

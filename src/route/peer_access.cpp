@@ -40,19 +40,6 @@ CUresult ctx_disable_peer_access(CUcontext peer) {
                   [&] { return below.ctx_disable_peer_access(peer); });
 }
 
-// A pool's access outlasts a reset of the peer.
-CUresult primary_ctx_retain(CUcontext* handle, CUdevice device) {
-  if (const CUresult result = below.device_primary_ctx_retain(handle, device)) return result;
-  auto& links = immortal<Links>();
-  std::unique_lock lock(links.mutex);
-  const bool was_cut_off = links.cut_off.erase(device) > 0;
-  lock.unlock();
-  if (was_cut_off) {
-    for (const auto& pool : memory_pools()) pool->grant_peer_access();
-  }
-  return CUDA_SUCCESS;
-}
-
 }  // namespace
 
 CUresult enable_peer_access(int device, const std::shared_ptr<Context>& home) {
@@ -79,8 +66,15 @@ void forget_peer_access(const Context& context) {
   });
 }
 
+void restore_peer_access(int device) {
+  auto& links = immortal<Links>();
+  std::unique_lock lock(links.mutex);
+  if (links.cut_off.erase(device) == 0) return;
+  lock.unlock();
+  for (const auto& pool : memory_pools()) pool->grant_peer_access();
+}
+
 void hook_peer_access(Driver& table) {
-  wrap(table.device_primary_ctx_retain, primary_ctx_retain);
   wrap(table.ctx_enable_peer_access, ctx_enable_peer_access);
   wrap(table.ctx_disable_peer_access, ctx_disable_peer_access);
 }

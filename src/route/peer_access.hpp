@@ -10,5 +10,7 @@ namespace poolshim::route {
 CUresult enable_peer_access(int device, const std::shared_ptr<Context>& home);
 
 void forget_peer_access(const Context& context);
+// After a retain of the device's primary context: a pool's access outlasts a reset of the peer.
+void restore_peer_access(int device);
 
 }  // namespace poolshim::route

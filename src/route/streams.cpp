@@ -20,6 +20,7 @@ struct Identities {
   std::mutex mutex;
   std::unordered_map<CUcontext, std::shared_ptr<Context>> contexts;
   std::map<int, std::shared_ptr<Context>> retained;
+  std::map<int, std::recursive_mutex> primary_locks;
   std::unordered_map<CUstream, Stream> streams;
   std::unordered_map<CUcontext, Stream> legacy_streams;
 };
@@ -125,6 +126,7 @@ CUresult find_primary_context(int device, std::shared_ptr<Context>* context) {
   }
   if (*context != nullptr && (*context)->survives()) return CUDA_SUCCESS;
   const RelaxedCapture relaxed;
+  const auto primary = lock_primary(device);
   CUcontext handle = nullptr;
   if (const CUresult result = below.device_primary_ctx_retain(&handle, device)) return result;
   if (const CUresult result = find_context(handle, context)) return result;
@@ -143,6 +145,14 @@ std::shared_ptr<Context> known_primary_context(int device) {
   return known_context(active_primary(device));
 }
 
+std::unique_lock<std::recursive_mutex> lock_primary(int device) {
+  auto& identities = immortal<Identities>();
+  std::unique_lock lock(identities.mutex);
+  std::recursive_mutex& primary = identities.primary_locks[device];
+  lock.unlock();
+  return std::unique_lock(primary);
+}
+
 bool is_primary_active(int device) {
   unsigned flags = 0;
   int active = 0;
@@ -151,6 +161,7 @@ bool is_primary_active(int device) {
 
 // Only a retain gives the handle. While the context is active, it has no other effect.
 CUcontext active_primary(int device) {
+  const auto primary = lock_primary(device);
   CUcontext handle = nullptr;
   if (!is_primary_active(device) || below.device_primary_ctx_retain(&handle, device) != 0) {
     return nullptr;

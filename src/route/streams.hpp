@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <functional>
+#include <mutex>
 #include <optional>
 
 #include "pool/context.hpp"
@@ -30,6 +31,10 @@ CUresult find_stream(CUstream handle, Stream* stream);
 std::optional<Stream> known_stream(CUstream handle);
 std::shared_ptr<Context> known_context(CUcontext handle);
 std::shared_ptr<Context> known_primary_context(int device);
+
+// Held across each retain, release and reset. Only the context's state afterwards tells that a
+// release was the last, and a retain in between would hide it. Comes before a context's `life`.
+std::unique_lock<std::recursive_mutex> lock_primary(int device);
 
 bool is_primary_active(int device);
 // Null if it is not active.

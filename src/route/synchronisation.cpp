@@ -22,7 +22,8 @@ bool is_legacy_stream_idle(const Context& context) {
 //
 // A free on a blocking stream comes after the legacy stream's work. Its event does too, but the
 // stream itself waits for that work only once it is given more. So its end alone proves nothing.
-template <auto Slot>
+// Yet it tells the program that its new blocks may be used anywhere, so those are waited for.
+template <auto Slot, auto EventSlot>
 CUresult wait_or_query(CUstream handle) {
   const std::optional<Stream> stream =
       options().sees_all_calls ? known_stream(handle) : std::nullopt;
@@ -41,21 +42,25 @@ CUresult wait_or_query(CUstream handle) {
   if (!stream->blocking || stream->handle == CU_STREAM_LEGACY ||
       is_legacy_stream_idle(*stream->context)) {
     report(checkpoints);
-  } else {
-    for (const Checkpoint& each : checkpoints) each.pool->poll(*each.lane);
+    return CUDA_SUCCESS;
+  }
+  for (const Checkpoint& each : checkpoints) {
+    if (const CUresult late = each.pool->await_loans(*each.lane, below.*EventSlot)) return late;
+    each.pool->poll(*each.lane);
   }
   return CUDA_SUCCESS;
 }
 
 CUresult stream_synchronize(CUstream handle) {
   if (!has_stream_pools()) return below.stream_synchronize(handle);
-  const CUresult result = wait_or_query<&Driver::stream_synchronize>(handle);
+  const CUresult result =
+      wait_or_query<&Driver::stream_synchronize, &Driver::event_synchronize>(handle);
   if (result == CUDA_SUCCESS) release_excess(nullptr);
   return result;
 }
 
 CUresult stream_query(CUstream handle) {
-  return has_stream_pools() ? wait_or_query<&Driver::stream_query>(handle)
+  return has_stream_pools() ? wait_or_query<&Driver::stream_query, &Driver::event_query>(handle)
                             : below.stream_query(handle);
 }
 

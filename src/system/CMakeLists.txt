@@ -1,3 +1,2 @@
 add_library(poolshim_system STATIC mappings.cpp numa.cpp resources.cpp)
 target_link_libraries(poolshim_system PUBLIC poolshim_base)
-set_target_properties(poolshim_system PROPERTIES UNITY_BUILD ON)

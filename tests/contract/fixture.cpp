@@ -186,6 +186,16 @@ bool eventually(const std::function<bool()>& condition) {
   return becomes_true(condition, patience);
 }
 
+CUcontext create_context() {
+  CUcontext created = nullptr;
+#if CUDA_VERSION >= 13000
+  EXPECT_OK(cuCtxCreate(&created, nullptr, 0, 0));
+#else
+  EXPECT_OK(cuCtxCreate(&created, 0, 0));
+#endif
+  return created;
+}
+
 CUmemLocation device_location(int ordinal) {
   CUmemLocation location{};
   location.type = CU_MEM_LOCATION_TYPE_DEVICE;

@@ -97,6 +97,9 @@ bool let_run(CUstream stream);
 // Polls for a few seconds.
 bool eventually(const std::function<bool()>& condition);
 
+// A context of the program's own on device 0. It becomes current.
+CUcontext create_context();
+
 CUmemLocation device_location(int ordinal = 0);
 CUmemPoolProps pool_properties(std::size_t max_size = 0);
 CUmemoryPool default_pool();

@@ -18,11 +18,7 @@ void leave_frees_pending(CUstream stream) {
 class SecondContext {
  public:
   SecondContext() {
-#if CUDA_VERSION >= 13000
-    EXPECT_OK(cuCtxCreate(&handle, nullptr, 0, 0));
-#else
-    EXPECT_OK(cuCtxCreate(&handle, 0, 0));
-#endif
+    handle = create_context();
     EXPECT_OK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
   }
   SecondContext(const SecondContext&) = delete;

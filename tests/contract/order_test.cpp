@@ -201,9 +201,24 @@ TEST_P(StreamOrder, FreeOnABlockingStreamComesAfterTheLegacyStreamsWork) {
   EXPECT_TRUE(survives(*gate, fresh_block(stream)));
 }
 
+TEST_P(StreamOrder, BlockReusedOnABlockingStreamIsSafeElsewhereOnceThatStreamIsDone) {
+  CUstream blocking = new_stream(CU_STREAM_DEFAULT);
+  const CUdeviceptr block = allocate(bytes, blocking);
+  EXPECT_OK(cuStreamSynchronize(blocking));
+  const auto gate = hold(CU_STREAM_LEGACY);
+  fill(block, bytes, stale, CU_STREAM_LEGACY);
+  EXPECT_OK(cuMemFreeAsync(block, blocking));
+  const CUdeviceptr next = allocate(bytes, blocking);
+  if (!let_run(blocking)) gate->open();
+  EXPECT_OK(cuStreamSynchronize(blocking));
+  fill(next, bytes, fresh, stream);
+  let_run(stream);
+  EXPECT_TRUE(survives(*gate, next));
+}
+
 TEST_P(StreamOrder, SynchronisingAfterAFreeDoesNotWaitForLaterLegacyWork) {
   CUstream blocking = new_stream(CU_STREAM_DEFAULT);
-  EXPECT_OK(cuMemFreeAsync(allocate(bytes, blocking), blocking));
+  for (int i = 0; i < 3; ++i) EXPECT_OK(cuMemFreeAsync(allocate(bytes, blocking), blocking));
   const auto gate = hold(CU_STREAM_LEGACY);
   EXPECT_OK(cuStreamSynchronize(blocking));
   EXPECT_OK(cuStreamQuery(blocking));

@@ -1,4 +1,6 @@
 // The synchronous allocations, cuMemHostAlloc and cuMemAlloc, which the shim may cache.
+#include <dlfcn.h>
+
 #include <array>
 #include <cstdint>
 
@@ -149,6 +151,34 @@ TEST_F(Pinned, RelaxedCaptureSurvivesAllocationsAndFrees) {
   }));
   EXPECT_TRUE(holds(target.address, kib, 3, stream));
 }
+
+#if CUDA_VERSION >= 12040
+TEST_F(Pinned, BlockOutlivesTheGreenContextThatAllocatedIt) {
+  // The simulator has no green contexts, so these are looked up.
+  const auto find = [](const char* name) { return dlsym(RTLD_DEFAULT, name); };
+#define FIND(name) reinterpret_cast<decltype(&name)>(find(#name))
+  if (FIND(cuDeviceGetDevResource) == nullptr) GTEST_SKIP() << "the driver has no green contexts";
+  CUdevResource processors{};
+  CUdevResourceDesc description = nullptr;
+  CUgreenCtx green = nullptr;
+  CUcontext handle = nullptr;
+  EXPECT_OK(FIND(cuDeviceGetDevResource)(device, &processors, CU_DEV_RESOURCE_TYPE_SM));
+  EXPECT_OK(FIND(cuDevResourceGenerateDesc)(&description, &processors, 1));
+  ASSERT_EQ(FIND(cuGreenCtxCreate)(&green, description, device, CU_GREEN_CTX_DEFAULT_STREAM),
+            CUDA_SUCCESS);
+  EXPECT_OK(FIND(cuCtxFromGreenCtx)(&handle, green));
+  EXPECT_OK(cuCtxSetCurrent(handle));
+  void* block = nullptr;
+  ASSERT_EQ(cuMemHostAlloc(&block, 32 * mib, 0), CUDA_SUCCESS);
+  EXPECT_OK(cuCtxSetCurrent(context));
+  EXPECT_OK(FIND(cuGreenCtxDestroy)(green));
+#undef FIND
+  fill(reinterpret_cast<CUdeviceptr>(block), 32 * mib, 7, stream);
+  EXPECT_OK(cuStreamSynchronize(stream));
+  EXPECT_EQ(static_cast<char*>(block)[mib], 7);
+  EXPECT_OK(cuMemFreeHost(block));
+}
+#endif
 
 using WaitingFree = DriverTest;
 

@@ -5,6 +5,7 @@ target_include_directories(poolshim_toolkit_cccl SYSTEM INTERFACE
   ${toolkit_cccl} ${CUDAToolkit_INCLUDE_DIRS})
 
 add_executable(resource_tests resource_test.cpp process_test.cpp per_thread.cpp)
+set_source_files_properties(per_thread.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(resource_tests PRIVATE
   poolshim::poolshim poolshim_toolkit_cccl scenario_fixture GTest::gtest_main)
 # The old driver lacks some of the calls that the fixture can make.
@@ -61,6 +62,7 @@ poolshim_add_test(NAME resources.install SIM ENV SIM_DEVICES=vgpu LABELS resourc
 
 # The tests compile these two. The target only gives editors and clang-tidy their options.
 add_library(resource_checks OBJECT EXCLUDE_FROM_ALL cccl_check.cpp consumer/main.cpp)
+set_target_properties(resource_checks PROPERTIES UNITY_BUILD OFF)
 target_link_libraries(resource_checks PRIVATE poolshim::poolshim poolshim_toolkit_cccl)
 
 set(POOLSHIM_CCCL_DIR ${PROJECT_BINARY_DIR}/cccl CACHE PATH

@@ -398,6 +398,22 @@ TEST_F(DevicePool, UnknownDeviceIsACudaError) {
   }
 }
 
+TEST_F(DevicePool, SynchronousCallDoesNotWaitBehindAnotherThreadsFullPool) {
+  device_memory_pool full_pool(0, {.max_size = pool_limit});
+  device_memory_pool other_pool(0);
+  device_memory_resource full(full_pool);
+  device_memory_resource other(other_pool);
+  void* unrelated = other.allocate_sync(small_block);
+  void* block = full.allocate(stream, pool_limit);
+  const auto gate = hold(stream);
+  full.deallocate(stream, block, pool_limit);
+  std::thread waiting([&] { full.deallocate_sync(full.allocate_sync(pool_limit), pool_limit); });
+  let_run(stream);
+  other.deallocate_sync(unrelated, small_block);
+  gate->open();
+  waiting.join();
+}
+
 using PinnedPool = DriverTest;
 
 TEST_F(PinnedPool, FullPoolThrowsRatherThanWaitForAPendingFree) {

@@ -166,5 +166,74 @@ TEST_P(Ending, RepeatedResetsWithNothingLiveAreSilentAndHoldNothing) {
   EXPECT_EQ(log.summary("async").peak_reserved, 32 * mib);
 }
 
+using Racing = Scenario;
+
+TEST_F(Racing, LastReleaseIsSeenThoughAnotherThreadRetainsAtOnce) {
+  run({}, [&] {
+    const auto use_and_release = [] {
+      for (int i = 0; i < 500 && !HasFailure(); ++i) {
+        CUcontext primary = nullptr;
+        void* block = nullptr;
+        unsigned flags = 0;
+        EXPECT_OK(cuDevicePrimaryCtxRetain(&primary, device));
+        EXPECT_OK(cuCtxSetCurrent(primary));
+        EXPECT_OK(cuMemHostAlloc(&block, 4 * kib, 0));
+        EXPECT_OK(cuMemHostGetFlags(&flags, block));
+        EXPECT_OK(cuMemFreeHost(block));
+        EXPECT_OK(cuCtxSetCurrent(nullptr));
+        EXPECT_OK(cuDevicePrimaryCtxRelease(device));
+        if (i % 3 == 0) usleep(20);
+      }
+    };
+    EXPECT_OK(cuDevicePrimaryCtxRelease(device));
+    std::thread other(use_and_release);
+    use_and_release();
+    other.join();
+    EXPECT_OK(cuDevicePrimaryCtxRetain(&context, device));
+    EXPECT_OK(cuCtxSetCurrent(context));
+    reset_device();
+  });
+}
+
+TEST_F(Racing, DeferredFreeLeavesAloneAContextThatIsBeingDestroyed) {
+  run({"POOLSHIM_PINNED=deferred"}, [&] {
+    std::atomic<bool> done{false};
+    std::thread other([&] {
+      while (!done) {
+        CUcontext created = create_context();
+        usleep(10);
+        EXPECT_OK(cuCtxDestroy(created));
+      }
+    });
+    for (int i = 0; i < 3000; ++i) {
+      void* block = nullptr;
+      EXPECT_OK(cuMemHostAlloc(&block, 4 * kib, 0));
+      EXPECT_OK(cuMemFreeHost(block));
+      if (i % 16 == 0) {
+        EXPECT_OK(cuCtxSynchronize());
+      }
+    }
+    done = true;
+    other.join();
+  });
+}
+
+TEST_F(Racing, CaptureBeginsWhileACachedFreeWaitsForTheCapturingThread) {
+  run({}, [&] {
+    void* block = nullptr;
+    EXPECT_OK(cuMemHostAlloc(&block, 4 * kib, 0));
+    const auto gate = hold(stream);
+    const std::size_t waits = sim::call_count("cuCtxSynchronize");
+    std::thread freeing([&] { on_another_thread([&] { EXPECT_OK(cuMemFreeHost(block)); }); });
+    EXPECT_TRUE(eventually([&] { return sim::call_count("cuCtxSynchronize") > waits; }));
+    CUgraph graph = nullptr;
+    EXPECT_OK(cuStreamBeginCapture(other_stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+    EXPECT_OK(cuStreamEndCapture(other_stream, &graph));
+    EXPECT_OK(cuGraphDestroy(graph));
+    gate->open();
+    freeing.join();
+  });
+}
+
 }  // namespace
 }  // namespace scenario

@@ -29,11 +29,7 @@ void pin_and_free_many(std::size_t count, std::size_t bytes) {
 // A context of the program's own on device 0. It does not stay current.
 struct ExtraContext {
   ExtraContext() {
-#if CUDA_VERSION >= 13000
-    EXPECT_OK(cuCtxCreate(&handle, nullptr, 0, 0));
-#else
-    EXPECT_OK(cuCtxCreate(&handle, 0, 0));
-#endif
+    handle = create_context();
     EXPECT_OK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
     EXPECT_OK(cuCtxPopCurrent(&handle));
   }

@@ -2,7 +2,6 @@
 add_executable(stress
   main.cpp gates.cpp report.cpp rounds.cpp tally.cpp virtual_time.cpp worker.cpp worker_graphs.cpp
   worker_pinned.cpp world.cpp)
-set_target_properties(stress PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(stress PRIVATE poolshim_sim fmt::fmt Threads::Threads)
 target_link_options(stress PRIVATE
   LINKER:--export-dynamic-symbol=clock_gettime

@@ -6,8 +6,6 @@ target_link_libraries(poolshim_report
   PUBLIC poolshim_base
   PRIVATE nlohmann_json::nlohmann_json
           $<IF:$<TARGET_EXISTS:pugixml::static>,pugixml::static,pugixml::pugixml>)
-# The libraries' headers take longer to compile than the code does.
-set_target_properties(poolshim_report PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 # Of each inline function the linker keeps the first copy, and the command's own are not optimised.
 # Link options precede its objects, which makes a long report over twice as fast.
