@@ -31,6 +31,9 @@ if(POOLSHIM_BUILD_CLI)
 endif()
 
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
+if(PROJECT_IS_TOP_LEVEL)
+  add_subdirectory(packaging)
+endif()
 
 option(BUILD_TESTING "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 if(BUILD_TESTING AND PROJECT_IS_TOP_LEVEL)
@@ -38,8 +41,8 @@ if(BUILD_TESTING AND PROJECT_IS_TOP_LEVEL)
   include(cmake/testing.cmake)
   add_subdirectory(tests)
   include(cmake/demo.cmake)
-  # These run only on a GPU, so a sanitizer build would spend its time on them for nothing.
-  if(NOT POOLSHIM_SANITIZE)
+  # These run only on a GPU, so a sanitizer or cross build would make them for nothing.
+  if(NOT POOLSHIM_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
     include(cmake/cuda_programs.cmake)
     add_subdirectory(examples)
     add_subdirectory(bench)

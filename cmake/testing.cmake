@@ -5,7 +5,10 @@ find_package(GTest REQUIRED)
 set_property(TARGET GTest::gtest APPEND PROPERTY INTERFACE_COMPILE_OPTIONS -O0)
 
 set(POOLSHIM_SIM_DIR ${PROJECT_BINARY_DIR}/sim)
-set(POOLSHIM_LIBRARY ${PROJECT_BINARY_DIR}/lib/libpoolshim.so)
+# -DPOOLSHIM_LIBRARY=<path> tests a library that was built elsewhere, such as a release.
+if(NOT POOLSHIM_LIBRARY)
+  set(POOLSHIM_LIBRARY ${PROJECT_BINARY_DIR}/lib/libpoolshim.so)
+endif()
 
 # The value of LD_PRELOAD that loads the shim in this build.
 string(JOIN ":" POOLSHIM_PRELOAD ${POOLSHIM_SANITIZER_RUNTIME} ${POOLSHIM_LIBRARY})

@@ -15,8 +15,9 @@ std::string library_path() {
   const auto in = [&](const char* folder) -> std::string {
     return (bin / folder / library_name).lexically_normal();
   };
-  for (const char* folder :
-       {POOLSHIM_BIN_TO_LIB, "../lib", "../lib64", "../lib/" POOLSHIM_MULTIARCH}) {
+  // The last is the wheel's.
+  for (const char* folder : {POOLSHIM_BIN_TO_LIB, "../lib", "../lib64",
+                             "../lib/" POOLSHIM_MULTIARCH, "../libexec/poolshim"}) {
     if (access(in(folder).c_str(), R_OK) == 0) return in(folder);
   }
   throw std::runtime_error(
