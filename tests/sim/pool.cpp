@@ -1,7 +1,8 @@
 // The driver's own stream-ordered pools. Each block has storage of its own, and what a pool has
 // reserved is only a number, so nothing fragments.
-#include <sys/mman.h>
+#include <linux/memfd.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -417,7 +418,8 @@ void pool_export(void* shareable, CUmemoryPool handle, CUmemAllocationHandleType
   int& descriptor = required(static_cast<int*>(shareable));
   const CUmemPoolProps& props = pool_from(handle)->props;
   require(flags == 0 && type != CU_MEM_HANDLE_TYPE_NONE && type == props.handleTypes);
-  descriptor = memfd_create("sim-pool", MFD_CLOEXEC);
+  // The wrapper came with glibc 2.27.
+  descriptor = static_cast<int>(syscall(SYS_memfd_create, "sim-pool", MFD_CLOEXEC));
   require(write(descriptor, &props, sizeof props) == sizeof props, CUDA_ERROR_OPERATING_SYSTEM);
 }
 
