@@ -1,6 +1,6 @@
 function(add_plugin name source)
   add_library(${name} MODULE ${source})
-  target_link_libraries(${name} PRIVATE poolshim_base ${CMAKE_DL_LIBS} ${ARGN})
+  target_link_libraries(${name} PRIVATE ${ARGN} poolshim_base ${CMAKE_DL_LIBS})
   string(TOUPPER ${name} macro)
   target_compile_definitions(hosts_test PRIVATE ${macro}="$<TARGET_FILE:${name}>")
   add_dependencies(hosts_test ${name})
