@@ -87,10 +87,10 @@ int write_lines(int descriptor, std::string_view lines) {
 }
 
 // No openlog: its settings are the program's.
-void write_to_syslog(std::string_view lines, LogLevel level) {
+void write_to_syslog(std::string_view lines, LogLevel severity) {
   int priority = LOG_DEBUG;
-  if (level == LogLevel::decision) priority = LOG_INFO;
-  if (level == LogLevel::warning) priority = LOG_WARNING;
+  if (severity == LogLevel::decision) priority = LOG_INFO;
+  if (severity == LogLevel::warning) priority = LOG_WARNING;
   while (!lines.empty()) {
     const std::string_view line = take_lines(lines, 0);
     syslog(LOG_USER | priority, "%.*s", static_cast<int>(line.size() - 1), line.data());

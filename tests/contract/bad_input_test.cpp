@@ -33,11 +33,11 @@ class BadInput : public DriverTest {
 };
 
 TEST_F(BadInput, AbsurdSizeIsOutOfMemoryAndGivesNull) {
-  for (const std::size_t bytes : {std::size_t{1} << 50, SIZE_MAX}) {
+  for (const std::size_t size : {std::size_t{1} << 50, SIZE_MAX}) {
     CUdeviceptr block = 1;
-    EXPECT_EQ(cuMemAllocAsync(&block, bytes, stream), CUDA_ERROR_OUT_OF_MEMORY) << bytes;
+    EXPECT_EQ(cuMemAllocAsync(&block, size, stream), CUDA_ERROR_OUT_OF_MEMORY) << size;
     EXPECT_EQ(block, 0U);
-    EXPECT_EQ(cuMemAllocFromPoolAsync(&block, bytes, pool, stream), CUDA_ERROR_OUT_OF_MEMORY);
+    EXPECT_EQ(cuMemAllocFromPoolAsync(&block, size, pool, stream), CUDA_ERROR_OUT_OF_MEMORY);
   }
 }
 
@@ -56,9 +56,9 @@ TEST_F(BadInput, InteriorOfASynchronousAllocationIsNotFreed) {
 }
 
 TEST_F(BadInput, BlockIsNotFreedTwice) {
-  for (const std::size_t bytes : {small_block, large_block}) {
-    SCOPED_TRACE(bytes);
-    const CUdeviceptr block = allocate(bytes, pool, stream);
+  for (const std::size_t size : {small_block, large_block}) {
+    SCOPED_TRACE(size);
+    const CUdeviceptr block = allocate(size, pool, stream);
     EXPECT_OK(cuMemFreeAsync(block, stream));
     EXPECT_EQ(cuMemFreeAsync(block, stream), invalid_value);
     EXPECT_EQ(cuMemFreeAsync(block, other_stream), invalid_value);

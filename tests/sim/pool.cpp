@@ -49,11 +49,11 @@ constexpr std::size_t host_capacity = 65536 * mebibyte;
 constexpr std::size_t reuse_window = 16;
 constexpr int managed_type = 2;  // CU_MEM_ALLOCATION_TYPE_MANAGED, from CUDA 13
 
-using Place = std::tuple<int, int, int>;
+using Location = std::tuple<int, int, int>;
 
 auto& pools = *new std::map<CUmemoryPool, std::shared_ptr<Pool>>;
-auto& default_pools = *new std::map<Place, CUmemoryPool>;
-auto& current_pools = *new std::map<Place, CUmemoryPool>;
+auto& default_pools = *new std::map<Location, CUmemoryPool>;
+auto& current_pools = *new std::map<Location, CUmemoryPool>;
 
 const std::shared_ptr<Pool>& pool_from(CUmemoryPool handle) {
   const auto found = pools.find(handle);
@@ -61,7 +61,7 @@ const std::shared_ptr<Pool>& pool_from(CUmemoryPool handle) {
   return found->second;
 }
 
-Place place_of(const CUmemLocation& location, CUmemAllocationType type) {
+Location place_of(const CUmemLocation& location, CUmemAllocationType type) {
   const int version = process().version;
   require(type == CU_MEM_ALLOCATION_TYPE_PINNED ||
           (static_cast<int>(type) == managed_type && version >= 13000));
@@ -118,7 +118,7 @@ CUmemoryPool current_pool(const CUmemLocation& location, CUmemAllocationType typ
 
 void set_current_pool(const CUmemLocation& location, CUmemAllocationType type,
                       CUmemoryPool handle) {
-  const Place place = place_of(location, type);
+  const Location place = place_of(location, type);
   const Pool& pool = *pool_from(handle);
   require(!pool.imported && place_of(pool.props.location, pool.props.allocType) == place);
   current_pools[place] = handle;
