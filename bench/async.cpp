@@ -108,7 +108,7 @@ void live_blocks(benchmark::State& state) {
   for (void* block : blocks) pool.free(block, bytes, stream.get());
 }
 
-[[maybe_unused]] const bool added = [] {
+[[maybe_unused]] const bool async_added = [] {
   add_single("fragmentation", fragmentation);
   add_repeated("synchronised_pair", synchronised_pair);
   add_repeated("legacy_pair", legacy_pair);

@@ -65,7 +65,7 @@ void small_pageable_copy(benchmark::State& state) {
   time_small_copy(state, host.data());
 }
 
-[[maybe_unused]] const bool added = [] {
+[[maybe_unused]] const bool copies_added = [] {
   add_repeated("copy_4k_pinned", small_pinned_copy);
   add_repeated("copy_4k_pageable", small_pageable_copy);
   add_repeated("copy_16m_up", threshold_copy<cudaMemcpyHostToDevice>);

@@ -31,7 +31,7 @@ void first_pinning(benchmark::State& state) {
   check(cudaFreeHost(block));
 }
 
-[[maybe_unused]] const bool added = [] {
+[[maybe_unused]] const bool synchronous_added = [] {
   add_single("first_pinning", first_pinning);
   add_repeated("malloc_pair", malloc_pair);
   add_repeated("pinned_1m", pinned_pair<mib>);
