@@ -20,7 +20,7 @@ namespace poolshim::graph {
 // A block that goes back to its pool with the last reference.
 struct Storage {
   Storage(std::shared_ptr<StreamPool> owner, Block* taken)
-      : pool(std::move(owner)), block(taken), address(taken->address), bytes(taken->requested) {}
+      : pool(std::move(owner)), block(taken), address(taken->address), bytes(taken->requested()) {}
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
   ~Storage() { pool->free_now(block); }

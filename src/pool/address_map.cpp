@@ -102,9 +102,9 @@ std::optional<BlockIdentity> AddressMap::identify(Address address, Address floor
     const std::lock_guard lock(leaf->lock);
     Block* const block = last_at_or_before(*leaf, probe);
     if (block == nullptr) continue;
-    if (block->live == 0 || address - block->address >= block->requested) break;
-    if (block->buffer_id == 0) block->buffer_id = new_buffer_id();
-    return BlockIdentity{block->address, block->requested, block->buffer_id};
+    if (block->live == 0 || address - block->address >= block->requested()) break;
+    if (!block->has_buffer_id.exchange(true)) block->buffer_id = new_buffer_id();
+    return BlockIdentity{block->address, block->requested(), block->buffer_id};
   }
   return std::nullopt;
 }

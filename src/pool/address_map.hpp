@@ -40,7 +40,6 @@ class AddressMap {
     Leaf* const leaf = leaf_of(address);
     if (leaf == nullptr) return nullptr;
     Block* const block = candidate(*leaf, address);
-    if (block != nullptr) __builtin_prefetch(&block->next_free, 1);  // The free's last field.
     const bool claimed = block != nullptr && address % block_alignment == 0 &&
                          block->live.compare_exchange_strong(address, 0, std::memory_order_acquire);
     return claimed ? block : nullptr;

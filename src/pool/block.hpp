@@ -47,11 +47,13 @@ struct Dependency {
 
 // A stretch of one address range. Records are recycled but never given back to the system, so a
 // lookup that races with a free reads stale fields at worst.
-struct Block {
+//
+// The first cache line holds all that the fast path touches.
+struct alignas(64) Block {
   // The address while the program holds the block, else 0. Whoever swaps it to 0 owns the block.
   std::atomic<Address> live{0};
-  std::atomic<std::size_t> requested{0};
-  std::atomic<std::uint64_t> buffer_id{0};  // Drawn at the first query.
+  std::atomic<std::uint32_t> padding{0};   // What was not asked for: less than a chunk.
+  std::atomic<bool> has_buffer_id{false};  // It is drawn at the first query.
   Address address = 0;
   std::size_t size = 0;
   StreamPool* pool = nullptr;
@@ -60,8 +62,11 @@ struct Block {
   Ticket ticket = 0;
   Block* next_free = nullptr;  // In a size class of `list`, or of a stream's cache.
 
+  union {
+    std::uint64_t buffer_id;         // While in the address map, under its lock.
+    Block* previous_free = nullptr;  // While in `list`.
+  };
   // The rest is guarded by the pool's lock.
-  Block* previous_free = nullptr;
   FreeList* list = nullptr;  // Null while the block is handed out or cached.
   Block* before = nullptr;   // Neighbours by address.
   Block* after = nullptr;
@@ -70,8 +75,12 @@ struct Block {
   Dependency* first_dependency = nullptr;  // By address; they cover a pending block exactly.
   Dependency* last_dependency = nullptr;
 
+  [[nodiscard]] std::size_t requested() const {
+    return size - padding.load(std::memory_order_relaxed);
+  }
   [[nodiscard]] Address end() const { return address + size; }
   [[nodiscard]] bool fills_range() const { return before == nullptr && after == nullptr; }
 };
+static_assert(sizeof(Block) == 128);
 
 }  // namespace poolshim

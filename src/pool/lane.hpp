@@ -48,7 +48,7 @@ class alignas(128) Lane {
     block->stream_id = stream_.id;
     block->ticket = promised_ = issued_ + 1;
     cache_.push(block);
-    credit_ += block->requested.load(std::memory_order_relaxed);
+    credit_ += block->requested();
     ++tally_.frees;
     return true;
   }

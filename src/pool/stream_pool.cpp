@@ -237,7 +237,7 @@ CUresult StreamPool::free_behind_fence(Lane& lane, Block* block) {
   const Lock lock(mutex_);
   if (finished_) return CUDA_SUCCESS;
   ++usage_.frees;
-  usage_.used -= block->requested.load(std::memory_order_relaxed);
+  usage_.used -= block->requested();
   const bool cache_was_full =
       block->size <=
       std::max(StreamCache::largest_binned, StreamCache::largest_block_in(cache_capacity_));
@@ -303,7 +303,7 @@ void StreamPool::free_now(Block* block) {
   if (finished_) return;
   block->live.store(0, std::memory_order_relaxed);
   ++usage_.frees;
-  usage_.used -= block->requested.load(std::memory_order_relaxed);
+  usage_.used -= block->requested();
 
   const auto found = block->ticket > 0 ? lanes_.find(block->stream_id) : lanes_.end();
   Lane* const lane = found != lanes_.end() ? found->second.get() : nullptr;

@@ -169,8 +169,8 @@ class StreamPool : public std::enable_shared_from_this<StreamPool> {
 
   static Address hand_over(Block* block, std::size_t bytes, Address tag = 0) {
     const Address address = block->address;
-    block->requested.store(bytes, std::memory_order_relaxed);
-    block->buffer_id.store(0, std::memory_order_relaxed);
+    block->padding.store(block->size - bytes, std::memory_order_relaxed);
+    block->has_buffer_id.store(false, std::memory_order_relaxed);
     block->live.store(address | tag, std::memory_order_release);
     return address;
   }

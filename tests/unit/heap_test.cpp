@@ -286,7 +286,7 @@ class AddressMapModel : public Seeded {
     std::size_t size = any_size(below(2) == 0 ? 2 : reach_bits);
     if (next != model.end()) size = std::min<std::size_t>(size, next->first - address);
     Block* const block = new_block(address, size);
-    block->requested = size - below(unit);
+    block->padding = below(unit);
     block->live = below(4) == 0 ? 0 : address;  // A cached block is listed, but not live.
     address_map.insert(block);
     model[address] = block;
@@ -297,14 +297,14 @@ class AddressMapModel : public Seeded {
     const Address address = any_start();
     const auto near = model.lower_bound(address);
     if (near == model.end() || below(4) == 0) return address + below(2) * below(unit);
-    return std::max(floor, near->first + below(2) * near->second->requested - below(2));
+    return std::max(floor, near->first + below(2) * near->second->requested() - below(2));
   }
 
   [[nodiscard]] Block* live_block_holding(Address address) const {
     const auto next = model.upper_bound(address);
     if (next == model.begin()) return nullptr;
     Block* const block = std::prev(next)->second;
-    return block->live != 0 && address < block->address + block->requested ? block : nullptr;
+    return block->live != 0 && address < block->address + block->requested() ? block : nullptr;
   }
 
   std::map<Address, Block*> model;
@@ -335,7 +335,7 @@ TEST_P(AddressMapModel, RequestedBytesIdentifyTheirBlockByAnIdOfItsOwn) {
     ASSERT_EQ(identity.has_value(), holder != nullptr) << "after step " << i;
     if (!identity) continue;
     ASSERT_EQ(identity->address, holder->address);
-    ASSERT_EQ(identity->size, holder->requested.load());
+    ASSERT_EQ(identity->size, holder->requested());
     ASSERT_EQ(id_of.try_emplace(holder, identity->buffer_id).first->second, identity->buffer_id);
     ids.insert(identity->buffer_id);
     ASSERT_EQ(ids.size(), id_of.size());
