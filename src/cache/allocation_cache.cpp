@@ -128,10 +128,7 @@ Allocations AllocationCache::forget(const Context& context) {
   Allocations dead;
   for (auto next = entries_.begin(); next != entries_.end();) {
     Entry& entry = next++->second;
-    if (entry.allocation.context.get() != &context) continue;
-    if (entry.state != Entry::State::idle) usage_of(entry).used -= entry.requested;
-    for (Marker& marker : entry.markers) marker.discard();
-    dead.push_back(erase(entry));
+    if (entry.allocation.context.get() == &context) dead.push_back(write_off(entry));
   }
   return dead;
 }
@@ -142,9 +139,11 @@ std::map<int, PoolUsage> AllocationCache::usage_by_device() {
 }
 
 AllocationCache::Entry& AllocationCache::enter(const Allocation& allocation) {
-  // A stale entry means that the driver has freed the memory where we could not see.
-  if (const auto stale = entries_.find(allocation.base); stale != entries_.end()) {
-    erase(stale->second);
+  // The driver has freed whatever is listed here: unseen, or with a context not yet forgotten.
+  for (auto after = entries_.lower_bound(allocation.end()); after != entries_.begin();) {
+    Entry& stale = std::prev(after)->second;
+    if (stale.allocation.end() <= allocation.base) break;
+    write_off(stale);
   }
   Entry& entry = entries_[allocation.base];
   entry.allocation = allocation;
@@ -193,11 +192,17 @@ Allocation AllocationCache::erase(Entry& entry) {
   return allocation;
 }
 
+Allocation AllocationCache::write_off(Entry& entry) {
+  if (entry.state != Entry::State::idle) usage_of(entry).used -= entry.requested;
+  for (Marker& marker : entry.markers) marker.discard();
+  return erase(entry);
+}
+
 AllocationCache::Entry* AllocationCache::containing(Address address) {
   auto entry = entries_.upper_bound(address);
   if (entry == entries_.begin()) return nullptr;
   const Allocation& allocation = (--entry)->second.allocation;
-  return address < allocation.address + allocation.size ? &entry->second : nullptr;
+  return address < allocation.end() && !allocation.context->dead ? &entry->second : nullptr;
 }
 
 std::size_t AllocationCache::idle_on(int device) const {

@@ -25,6 +25,8 @@ struct Allocation {
   Address base = 0;         // What the driver gave; `address` may be aligned up from it.
   bool registered = false;  // Our own mapping, pinned with cuMemHostRegister.
   bool exported = false;    // Another process may have it open.
+
+  [[nodiscard]] Address end() const { return address + size; }
 };
 using Allocations = std::vector<Allocation>;
 
@@ -88,6 +90,7 @@ class AllocationCache {
   void make_idle(Entry& entry);
   void unlist(Entry& entry);
   Allocation erase(Entry& entry);
+  Allocation write_off(Entry& entry);
   Entry* containing(Address address);
   PoolUsage& usage_of(const Entry& entry) { return usage_[entry.allocation.context->device]; }
   [[nodiscard]] std::size_t idle_on(int device) const;
