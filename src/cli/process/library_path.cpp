@@ -15,9 +15,9 @@ std::string library_path() {
   const auto in = [&](const char* folder) -> std::string {
     return (bin / folder / library_name).lexically_normal();
   };
-  // The last is the wheel's.
-  for (const char* folder : {POOLSHIM_BIN_TO_LIB, "../lib", "../lib64",
-                             "../lib/" POOLSHIM_MULTIARCH, "../libexec/poolshim"}) {
+  constexpr const char* multiarch = "../lib/" POOLSHIM_MULTIARCH;
+  constexpr const char* wheel = "../libexec/poolshim";
+  for (const char* folder : {POOLSHIM_BIN_TO_LIB, "../lib", "../lib64", multiarch, wheel}) {
     if (access(in(folder).c_str(), R_OK) == 0) return in(folder);
   }
   throw std::runtime_error(
