@@ -209,7 +209,7 @@ void Worker::free_in_implicit_order() {
   enqueue_free(std::move(block));
   count(world_.tally.implicit_frees);
   // A blocking stream that was given no work for the free ends before the legacy stream does.
-  if (random_.one_in(2)) MUST(cuStreamSynchronize(freer->handle));
+  if (random_.one_in(2)) world_.synchronise(freer->handle);
 }
 
 void Worker::enqueue_free(Block block) {
@@ -239,7 +239,7 @@ void Worker::free_synchronously() {
 
 void Worker::free_block_synchronously(Block block) {
   // cuMemFree waits for the device only if the memory came from cuMemAlloc.
-  if (block.source != Source::malloc) MUST(cuStreamSynchronize(block.stream->handle));
+  if (block.source != Source::malloc) world_.synchronise(block.stream->handle);
   disown(block);
   MUST(cuMemFree(block.extent.address));
 }
@@ -309,7 +309,7 @@ void Worker::query_stream() {
   if (result != CUDA_ERROR_NOT_READY) expect_result(result, CUDA_SUCCESS, "cuStreamQuery");
 }
 
-void Worker::synchronise_stream() { MUST(cuStreamSynchronize(pick_stream()->handle)); }
+void Worker::synchronise_stream() { world_.synchronise(pick_stream()->handle); }
 
 void Worker::synchronise_event() {
   CUevent event = world_.record(pick_stream()->handle);

@@ -94,6 +94,11 @@ bool World::granted(CUresult result) {
   return result == CUDA_SUCCESS;
 }
 
+// On a blocking stream the shim may need an event, and passes its failure on.
+void World::synchronise(CUstream stream) {
+  MUST(insist([&] { return cuStreamSynchronize(stream); }));
+}
+
 CUevent World::record(CUstream stream) {
   CUevent event = nullptr;
   MUST(insist([&] { return cuEventCreate(&event, CU_EVENT_DISABLE_TIMING); }));

@@ -96,6 +96,8 @@ class World {
     for (; injecting && result == injected_error; result = call()) count(tally.injected);
     return result;
   }
+  void synchronise(CUstream stream);
+
   // Whether an allocation succeeded. Fails the run on a result that it should never have.
   bool granted(CUresult result);
 
