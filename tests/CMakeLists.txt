@@ -1,5 +1,10 @@
 find_package(GTest REQUIRED)
 
+# In the tests' own code, UBSan's checks of each pointer would double the time to compile.
+if(POOLSHIM_SANITIZE STREQUAL "address")
+  add_compile_options(-fno-sanitize=null,alignment,pointer-overflow,vptr)
+endif()
+
 add_subdirectory(contract)
 add_subdirectory(unit)
 add_subdirectory(binding)

@@ -50,6 +50,10 @@ set(jetson_suites ${host_pool_suites})
 set(cuda-12.2_option POOLSHIM_EMULATE=cuda-12.2)
 set(cuda-12.2_suites ${host_pool_suites})
 
+# ThreadSanitizer would spend minutes on the simulated device's bytes, whose order the simulator
+# checks itself. The scenarios, which have the staging threads, keep those checks.
+set(bulk_unchecked TSAN_OPTIONS=intercept_intrin=0:intercept_memcmp=0)
+
 foreach(configuration bare maxwell vgpu fast sync deferred jetson cuda-12.2)
   if(NOT configuration STREQUAL "deferred")
     list(APPEND ${configuration}_excluded DeferredFree.*)
@@ -80,7 +84,7 @@ foreach(configuration bare maxwell vgpu fast sync deferred jetson cuda-12.2)
   endif()
 
   poolshim_add_test(NAME contract.sim.${configuration} COMMAND ${command}
-    SIM ${shim} ENV ${option} PRETEND_CPUS=6 LABELS contract)
+    SIM ${shim} ENV ${option} PRETEND_CPUS=6 ${bulk_unchecked} LABELS contract)
 
   # A gate would also hold back a stream that shares its hardware queue, and a lazy module load.
   poolshim_add_test(NAME contract.gpu.${configuration}

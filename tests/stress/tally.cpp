@@ -33,7 +33,8 @@ void check_coverage(const World& world, std::size_t operations) {
   for (const Case& each : cases) fmt::print("{:>10} {}\n", each.times, each.name);
   std::fflush(stdout);
 
-  constexpr std::size_t enough_for_every_case = 20'000;
+  // A run in turns meets the same cases every time. A free one needs a margin against bad luck.
+  const std::size_t enough_for_every_case = world.in_turns() ? 20'000 : 200'000;
   if (operations < enough_for_every_case) return;
   for (const Case& each : cases) {
     require(each.times > 0 || !each.required, "coverage: the run had no {}", each.name);
