@@ -1,8 +1,9 @@
 find_package(GTest REQUIRED)
 
-# In the tests' own code, UBSan's checks of each pointer would double the time to compile.
+# In the tests' own code, checks of each pointer and temporary would double the time to compile.
 if(POOLSHIM_SANITIZE STREQUAL "address")
-  add_compile_options(-fno-sanitize=null,alignment,pointer-overflow,vptr)
+  add_compile_options(-fno-sanitize=null,alignment,pointer-overflow,vptr
+                      -fno-sanitize-address-use-after-scope)
 endif()
 
 add_subdirectory(contract)
