@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "pool/marker.hpp"
 #include "pool/ranges.hpp"
 
 namespace poolshim {
@@ -288,12 +289,21 @@ CUresult StreamPool::await_loans(Lane& lane, CUresult (*await)(CUevent)) {
   Lock lock(mutex_);
   if (finished_ || ticket <= lane.completed()) return CUDA_SUCCESS;
   const RelaxedCapture relaxed;
-  if (const Fence* fence = lane.newest_fence(); fence == nullptr || fence->ticket < ticket) {
-    lock.unlock();
-    if (const CUresult result = flush(lane)) return result;
-    lock.lock();
+  if (const Fence* fence = lane.newest_fence(); fence != nullptr && fence->ticket >= ticket) {
+    return use_newest_event(lock, lane, await);
   }
-  return use_newest_event(lock, lane, await);
+  ++lane.waiters;
+  lock.unlock();
+  const CUresult flushed = flush(lane);
+  lock.lock();
+  --lane.waiters;
+  if (flushed != CUDA_SUCCESS) return flushed;
+
+  return use_newest_event(lock, lane, [&](CUevent event) {
+    CUresult result = CUDA_SUCCESS;
+    happens_soon([&] { return (result = await(event)) != CUDA_ERROR_NOT_READY; });
+    return result;
+  });
 }
 
 // The block may have been handed out while an earlier owner's work was still queued on the same

@@ -21,6 +21,9 @@ class IdleStream {
   // shrink.
   [[nodiscard]] CUresult drain() const;
 
+  // For a stream that may still be waiting, and so must not be used again.
+  void discard() { context_ = nullptr; }
+
  private:
   CUresult find();
 

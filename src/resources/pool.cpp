@@ -116,11 +116,13 @@ CUresult Pool::allocate_sync(CUdeviceptr* address, std::size_t bytes) const {
 }
 
 CUresult Pool::allocate_on_idle_stream(CUdeviceptr* address, std::size_t bytes) const {
-  const IdleStream stream;
+  IdleStream stream;
   CUresult result = stream.result();
   if (result != CUDA_SUCCESS) return result;
   result = call<&Driver::mem_alloc_from_pool_async>(address, bytes, handle_, stream.get());
-  return result != CUDA_SUCCESS ? result : stream.drain();
+  if (result == CUDA_SUCCESS) result = stream.drain();
+  if (result != CUDA_SUCCESS) stream.discard();
+  return result;
 }
 
 CUresult Pool::free_sync(CUdeviceptr address) const {

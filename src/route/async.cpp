@@ -79,11 +79,12 @@ CUresult allocate(CUdeviceptr* address, std::size_t bytes, CUmemoryPool pool, CU
   }
   if (const CUresult result = route->confirm_stream()) return result;
   StreamPool& heap = *route->heap;
-  const CUresult result = heap.allocate(*route->lane, bytes, address);
-  if (result != CUDA_ERROR_OUT_OF_MEMORY) [[likely]]
-    return result;
-  return retry_with_room(Relief(heap.settings().device, bytes, &heap.settings()),
-                         [&] { return heap.allocate(*route->lane, bytes, address); });
+  CUresult result = heap.allocate(*route->lane, bytes, address);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) [[unlikely]] {
+    result = retry_with_room(Relief(heap.settings().device, bytes, &heap.settings()),
+                             [&] { return heap.allocate(*route->lane, bytes, address); });
+  }
+  return result == CUDA_SUCCESS ? route->confirm_block(address) : result;
 }
 
 CUresult free_block(Block* block, CUstream stream) {

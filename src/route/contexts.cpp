@@ -1,7 +1,6 @@
 #include "route/contexts.hpp"
 
 #include <algorithm>
-#include <chrono>
 #include <map>
 #include <set>
 
@@ -39,7 +38,9 @@ CUresult ctx_create(CUcontext* handle, Rest... rest) {
 // Synchronising a green context leaves out the rest of the device's work.
 CUresult green_ctx_create(CUgreenCtx* green, CUdevResourceDesc resources, CUdevice device,
                           unsigned flags) {
+  auto primary = lock_primary(device);  // It retains the primary context.
   const CUresult result = below.green_ctx_create(green, resources, device, flags);
+  primary.unlock();
   CUcontext handle = nullptr;
   if (result == CUDA_SUCCESS && below.ctx_from_green_ctx(&handle, *green) == CUDA_SUCCESS) {
     note_created_context(handle, ContextKind::green);
@@ -48,20 +49,12 @@ CUresult green_ctx_create(CUgreenCtx* green, CUdevResourceDesc resources, CUdevi
 }
 #endif
 
-// The event has to go to the device and back, even when nothing is ahead of it.
 bool marker_passes_soon(Context& context) {
-  constexpr std::chrono::milliseconds patience{2};
-  constexpr int least_queries = 64;
   const RelaxedCapture relaxed;
   const std::shared_ptr<Context> shared = known_context(context.handle);
   Marker marker;
   if (shared == nullptr || marker.record(shared) != CUDA_SUCCESS) return false;
-  const auto deadline = std::chrono::steady_clock::now() + patience;
-  for (int query = 0; query < least_queries || std::chrono::steady_clock::now() < deadline;
-       ++query) {
-    if (marker.has_passed()) return true;
-  }
-  const bool passed = marker.has_passed();
+  const bool passed = happens_soon([&] { return marker.has_passed(); });
   marker.discard();
   return passed;
 }
@@ -116,6 +109,9 @@ CUresult mark_all_contexts(const std::shared_ptr<Context>& one, std::vector<Mark
     for (int device = device_count(); device-- > 0;) handles.insert(active_primary(device));
     handles.erase(nullptr);
   }
+  // Only now, since a capture waits but briefly for it and the locks above can take long.
+  const NoCapture no_capture;
+  if (!no_capture) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   for (CUcontext handle : handles) {
     std::shared_ptr<Context> context;
     CUresult result = find_context(handle, &context);

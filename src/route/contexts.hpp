@@ -23,7 +23,7 @@ bool has_several_contexts();
 
 // Whether the driver can record an event behind all work of a context (CUDA 12.5).
 bool can_mark_contexts();
-// Marks the work so far of all contexts, `one` of which the caller knows. No capture may be open.
+// Marks the work so far of all contexts, `one` of which the caller knows. Fails during a capture.
 CUresult mark_all_contexts(const std::shared_ptr<Context>& one, std::vector<Marker>* markers);
 // Held by a call that may end a context, which marking would use behind the program's back. Comes
 // before `lock_primary`.

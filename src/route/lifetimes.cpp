@@ -46,7 +46,6 @@ void clean_up_after(const Context& context, std::string_view call, bool warn) {
   }
   forget_cached(context);
   abandon_captures(context);
-  forget_peer_access(context);
   deferred::forget(context);
   note(whole::forget(context));
   note(graph::forget(context));
@@ -74,31 +73,34 @@ CUresult end_context(Context* context, Call call, Ended ended, bool* has_ended) 
     result = call();
     return *has_ended = result == CUDA_SUCCESS && ended();
   });
+  if (*has_ended) forget_peer_access(*context);
   return result;
 }
 
 // It is struck off first, since the driver may give its handle to another thread at once.
 template <class Call, class Ended>
 CUresult end_created_context(CUcontext handle, std::string_view name, Call call, Ended ended) {
-  const auto unmarked = hold_off_marking();
+  auto unmarked = hold_off_marking();
   const std::optional<ContextKind> kind = forget_created_context(handle);
   const std::shared_ptr<Context> context = known_context(handle);
   bool has_ended = false;
   const CUresult result = end_context(context.get(), call, ended, &has_ended);
-  if (has_ended) clean_up_after(*context, name, true);
   if (kind && (result != CUDA_SUCCESS || !ended())) note_created_context(handle, *kind);
+  unmarked.unlock();
+  if (has_ended) clean_up_after(*context, name, true);
   return result;
 }
 
 template <class Call, class Ended>
 CUresult end_primary_context(CUdevice device, std::string_view name, bool warn, Call call,
                              Ended ended) {
-  const auto unmarked = hold_off_marking();
+  auto unmarked = hold_off_marking();
   auto primary = lock_primary(device);
   const std::shared_ptr<Context> context = known_primary_context(device);
   bool has_ended = false;
   const CUresult result = end_context(context.get(), call, ended, &has_ended);
   primary.unlock();  // A pool may retain the context under its own lock.
+  unmarked.unlock();
   if (has_ended) clean_up_after(*context, name, warn);
   return result;
 }
@@ -143,15 +145,27 @@ CUresult primary_ctx_release(CUdevice device) {
 }
 
 #if CUDA_VERSION >= 12040
+CUresult device_of(CUcontext handle, CUdevice* device) {
+  const CurrentContext current(handle);
+  return current.result() != CUDA_SUCCESS ? current.result() : below.ctx_get_device(device);
+}
+
 // A green context's work is not stopped with it, and its memory is its primary context's, so it
-// counts as ended only after a wait.
+// counts as ended only after a wait. It may also hold the last reference to the primary context,
+// whose end is put off to a release of our own.
 CUresult green_ctx_destroy(CUgreenCtx green) {
   CUcontext handle = nullptr;
   below.ctx_from_green_ctx(&handle, green);
   const std::shared_ptr<Context> context = known_context(handle);
   if (context != nullptr && has_stream_pools()) call_in(*context, below.ctx_synchronize);
-  return end_created_context(
+  CUdevice device = 0;
+  CUcontext primary = nullptr;
+  const bool retained = handle != nullptr && device_of(handle, &device) == CUDA_SUCCESS &&
+                        below.device_primary_ctx_retain(&primary, device) == CUDA_SUCCESS;
+  const CUresult result = end_created_context(
       handle, "cuGreenCtxDestroy", [&] { return below.green_ctx_destroy(green); }, always);
+  if (retained) primary_ctx_release<&Driver::device_primary_ctx_release>(device);
+  return result;
 }
 #endif
 

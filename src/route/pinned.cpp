@@ -5,7 +5,6 @@
 #include "log/log.hpp"
 #include "pool/ranges.hpp"
 #include "route/caches.hpp"
-#include "route/captures.hpp"
 #include "route/contexts.hpp"
 #include "route/hooks.hpp"
 #include "route/pressure.hpp"
@@ -133,8 +132,7 @@ CUresult mem_alloc_host(void** pointer, std::size_t bytes) {
 // A real free could wait, so the cache may go over its budget until the device is seen to be idle.
 bool keep_behind_markers(const cache::Allocation& allocation) {
   std::vector<Marker> markers;
-  const NoCapture no_capture;
-  if (!no_capture || mark_all_contexts(allocation.context, &markers) != CUDA_SUCCESS) return false;
+  if (mark_all_contexts(allocation.context, &markers) != CUDA_SUCCESS) return false;
   pinned_cache().keep(allocation.address, std::move(markers));
   return true;
 }

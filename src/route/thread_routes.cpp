@@ -16,6 +16,13 @@ CUresult Route::follow_frees() const {
   return result;
 }
 
+CUresult Route::follow_loans(CUdeviceptr* address) const {
+  if (stream.handle == CU_STREAM_LEGACY || lane->lent_up_to() == 0) return CUDA_SUCCESS;
+  const CUresult result = heap->follow_frees(*lane);
+  if (result != CUDA_SUCCESS) heap->free_now(address_map.claim(std::exchange(*address, 0)));
+  return result;
+}
+
 bool ThreadRoutes::is_in_its_context(const Stream& stream) {
   CUcontext context = nullptr;
   return is_default_stream(stream.handle) ||

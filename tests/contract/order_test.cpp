@@ -216,6 +216,17 @@ TEST_P(StreamOrder, BlockReusedOnABlockingStreamIsSafeElsewhereOnceThatStreamIsD
   EXPECT_TRUE(survives(*gate, next));
 }
 
+TEST_P(StreamOrder, FinishedBlockingStreamIsReadyThoughAnotherIsBusy) {
+  CUstream blocking = new_stream(CU_STREAM_DEFAULT);
+  EXPECT_OK(cuMemFreeAsync(allocate(bytes, blocking), blocking));
+  const CUdeviceptr next = allocate(bytes, blocking);
+  EXPECT_OK(cuEventSynchronize(record(blocking)));
+  const auto gate = hold(new_stream(CU_STREAM_DEFAULT));
+  EXPECT_OK(cuStreamQuery(blocking));
+  gate->open();
+  EXPECT_OK(cuMemFreeAsync(next, blocking));
+}
+
 TEST_P(StreamOrder, SynchronisingAfterAFreeDoesNotWaitForLaterLegacyWork) {
   CUstream blocking = new_stream(CU_STREAM_DEFAULT);
   for (int i = 0; i < 3; ++i) EXPECT_OK(cuMemFreeAsync(allocate(bytes, blocking), blocking));

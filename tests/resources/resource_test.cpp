@@ -414,6 +414,26 @@ TEST_F(DevicePool, SynchronousCallDoesNotWaitBehindAnotherThreadsFullPool) {
   waiting.join();
 }
 
+TEST_F(DevicePool, BlockReusedOnABlockingStreamIsSafeElsewhereOnceThatStreamIsDone) {
+  device_memory_pool pool(0);
+  device_memory_resource resource(pool);
+  CUstream blocking = new_stream(CU_STREAM_DEFAULT);
+  void* block = resource.allocate(blocking, small_block);
+  EXPECT_OK(cuStreamSynchronize(blocking));
+  const auto gate = hold(CU_STREAM_LEGACY);
+  fill(address_of(block), small_block, 1, CU_STREAM_LEGACY);
+  resource.deallocate(blocking, block, small_block);
+  void* next = resource.allocate(blocking, small_block);
+  if (!let_run(blocking)) gate->open();
+  EXPECT_OK(cuStreamSynchronize(blocking));
+  fill(address_of(next), small_block, 2, stream);
+  let_run(stream);
+  gate->open();
+  EXPECT_OK(cuStreamSynchronize(CU_STREAM_LEGACY));
+  EXPECT_TRUE(holds(address_of(next), small_block, 2, stream));
+  resource.deallocate(stream, next, small_block);
+}
+
 using PinnedPool = DriverTest;
 
 TEST_F(PinnedPool, FullPoolThrowsRatherThanWaitForAPendingFree) {
