@@ -59,7 +59,7 @@ CUresult Pool::create(std::size_t max_size) {
   properties.location = memory_ == Memory::device
                             ? CUmemLocation{CU_MEM_LOCATION_TYPE_DEVICE, device_}
                             : CUmemLocation{CU_MEM_LOCATION_TYPE_HOST, 0};
-  properties.maxSize = max_size;
+  NewerPoolProps::set_max_size(properties, max_size);
   return call<&Driver::mem_pool_create>(&handle_, &properties);
 }
 

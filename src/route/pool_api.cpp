@@ -87,14 +87,14 @@ CUresult create_host_pool(CUmemoryPool* handle, const CUmemPoolProps& properties
   if (const CUresult result = serves_host_pools(properties.location, &ours)) return result;
   if (!ours) return below.mem_pool_create(handle, &properties);
   if (properties.win32SecurityAttributes != nullptr) return CUDA_ERROR_INVALID_VALUE;
-  *handle = make_host_pool(properties.location, properties.maxSize)->handle();
+  *handle = make_host_pool(properties.location, NewerPoolProps::of(properties).max_size)->handle();
   return CUDA_SUCCESS;
 }
 
 CUresult mem_pool_create(CUmemoryPool* handle, const CUmemPoolProps* properties) {
   if (handle == nullptr || properties == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  const bool is_ordinary =
-      properties->handleTypes == CU_MEM_HANDLE_TYPE_NONE && properties->usage == 0;
+  const NewerPoolProps newer = NewerPoolProps::of(*properties);
+  const bool is_ordinary = properties->handleTypes == CU_MEM_HANDLE_TYPE_NONE && newer.usage == 0;
   if (is_ordinary && is_plain_host_memory(properties->location, properties->allocType)) {
     return create_host_pool(handle, *properties);
   }
@@ -115,7 +115,7 @@ CUresult mem_pool_create(CUmemoryPool* handle, const CUmemPoolProps* properties)
   } else if (properties->win32SecurityAttributes != nullptr) {
     return CUDA_ERROR_INVALID_VALUE;
   }
-  auto pool = std::make_shared<MemoryPool>(*device, driver_handle, properties->maxSize);
+  auto pool = std::make_shared<MemoryPool>(*device, driver_handle, newer.max_size);
   *handle = pool->handle();
   add_pool(std::move(pool));
   return CUDA_SUCCESS;
