@@ -38,6 +38,7 @@ std::span<const Worker::Operation> Worker::operations() {
       Operation{"allocate synchronously", &Worker::allocate_synchronously, 6},
       Operation{"free synchronously", &Worker::free_synchronously, 5},
       Operation{"free in implicit order", &Worker::free_in_implicit_order, 15},
+      Operation{"contend for a cached block", &Worker::contend_for_cached_block, 1},
       Operation{"allocate pinned memory", &Worker::allocate_pinned, 8},
       Operation{"free pinned memory", &Worker::free_pinned, 3},
       Operation{"misuse", &Worker::misuse, 5},
@@ -119,8 +120,12 @@ void Worker::allocate() {
 
 void Worker::allocate_on(const StreamRef& stream) {
   const PoolRef pool = world_.pick_pool(random_);
+  allocate_from(pool, stream, pick_size());
+}
+
+bool Worker::allocate_from(const PoolRef& pool, const StreamRef& stream, std::size_t bytes) {
   const bool implicit = pool == world_.pools.front() && random_.one_in(2);
-  Extent extent{0, pick_size()};
+  Extent extent{0, bytes};
 
   bool watched = world_.in_turns() && world_.gates.any_closed();
   if (watched) {
@@ -133,7 +138,7 @@ void Worker::allocate_on(const StreamRef& stream) {
                                    : cuMemAllocFromPoolAsync(&extent.address, extent.bytes,
                                                              pool->handle, stream->handle);
   if (VirtualTime::now() - start >= std::chrono::seconds(10)) count(world_.tally.timeouts);
-  if (!world_.granted(result)) return;
+  if (!world_.granted(result)) return false;
 
   blocks_.push_back({extent, world_.claim(extent), pool->used, stream,
                      pool->on_host ? Source::host_pool : Source::device_pool});
@@ -146,6 +151,24 @@ void Worker::allocate_on(const StreamRef& stream) {
   }
   if (watched) check_wait(*stream, *pool, extent);
   touch(*stream, extent);
+  return true;
+}
+
+// A cached block gets its event when its stream ends, here behind a gate that closed after the
+// free. Then only that block's chunk could serve another stream. Chance alone seldom gets here.
+void Worker::contend_for_cached_block() {
+  constexpr std::size_t chunk = 32 * mebibyte;
+  if (!world_.in_turns() || !random_.one_in(4)) return;
+  const PoolRef pool = create_pool(2 * chunk);
+  StreamRef owner = create_stream(false);
+  if (!allocate_from(pool, owner, random_.between(1, 256 * kibibyte))) return;
+  free_in_order(std::move(blocks_.back()));
+  blocks_.pop_back();
+  world_.gates.close_on(owner->handle);
+  owner = nullptr;
+
+  const StreamRef rival = create_stream(false);
+  if (allocate_from(pool, rival, chunk)) allocate_from(pool, rival, chunk);
 }
 
 // The stream could run before the allocation. Now it may wait for the frees of the memory that it

@@ -57,6 +57,7 @@ class Worker {
   void free();
   void free_synchronously();
   void free_in_implicit_order();
+  void contend_for_cached_block();
   void use();
   void hand_over();
   void post();
@@ -87,6 +88,7 @@ class Worker {
   StreamRef pick_stream();
   std::size_t pick_size();
   void allocate_on(const StreamRef& stream);
+  bool allocate_from(const PoolRef& pool, const StreamRef& stream, std::size_t bytes);
   bool malloc_block(std::size_t bytes);
   void free_block_synchronously(Block block);
   void check_wait(const Stream& stream, const Pool& pool, Extent taken);
