@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "pool/immortal.hpp"
+#include "route/hooks.hpp"
 #include "route/pools.hpp"
 #include "route/thread_slot.hpp"
 
@@ -188,7 +189,9 @@ CUresult find_stream(CUstream handle, Stream* stream) {
   if (result != CUDA_SUCCESS) return result;
   std::shared_ptr<Context> context;
   if (const CUresult failure = find_context(context_handle, &context)) return failure;
-  *stream = enter({++streams_seen, handle, std::move(context), may_be_blocking(handle)});
+  // Where the end of a stream is not seen, its handle may pass to one of the other kind.
+  const bool blocking = !options().sees_all_calls || may_be_blocking(handle);
+  *stream = enter({++streams_seen, handle, std::move(context), blocking});
   return CUDA_SUCCESS;
 }
 

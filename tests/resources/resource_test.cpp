@@ -417,6 +417,12 @@ TEST_F(DevicePool, SynchronousCallDoesNotWaitBehindAnotherThreadsFullPool) {
 TEST_F(DevicePool, BlockReusedOnABlockingStreamIsSafeElsewhereOnceThatStreamIsDone) {
   device_memory_pool pool(0);
   device_memory_resource resource(pool);
+  // It is likely to get the handle of a non-blocking stream that the pool has known.
+  CUstream earlier = nullptr;
+  EXPECT_OK(cuStreamCreate(&earlier, CU_STREAM_NON_BLOCKING));
+  resource.deallocate(earlier, resource.allocate(earlier, small_block), small_block);
+  EXPECT_OK(cuStreamSynchronize(earlier));
+  EXPECT_OK(cuStreamDestroy(earlier));
   CUstream blocking = new_stream(CU_STREAM_DEFAULT);
   void* block = resource.allocate(blocking, small_block);
   EXPECT_OK(cuStreamSynchronize(blocking));
