@@ -145,11 +145,6 @@ CUresult primary_ctx_release(CUdevice device) {
 }
 
 #if CUDA_VERSION >= 12040
-CUresult device_of(CUcontext handle, CUdevice* device) {
-  const CurrentContext current(handle);
-  return current.result() != CUDA_SUCCESS ? current.result() : below.ctx_get_device(device);
-}
-
 // A green context's work is not stopped with it, and its memory is its primary context's, so it
 // counts as ended only after a wait. It may also hold the last reference to the primary context,
 // whose end is put off to a release of our own.

@@ -65,11 +65,8 @@ std::optional<Stream> look_up(CUstream handle, CUcontext context) {
 // Asking a capturing stream for its flags invalidates the capture.
 bool may_be_blocking(CUstream handle) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
-  unsigned flags = CU_STREAM_DEFAULT;
   return is_default_stream(handle) || below.stream_is_capturing(handle, &status) != CUDA_SUCCESS ||
-         status != CU_STREAM_CAPTURE_STATUS_NONE ||
-         below.stream_get_flags(handle, &flags) != CUDA_SUCCESS ||
-         (flags & CU_STREAM_NON_BLOCKING) == 0;
+         status != CU_STREAM_CAPTURE_STATUS_NONE || !is_non_blocking(handle);
 }
 
 // Another thread may have been first; then its record counts.
@@ -95,17 +92,24 @@ std::shared_ptr<Context> known_context(CUcontext handle) {
   return found != identities.contexts.end() ? found->second : nullptr;
 }
 
+bool is_non_blocking(CUstream handle) {
+  unsigned flags = CU_STREAM_DEFAULT;
+  return !is_default_stream(handle) && below.stream_get_flags(handle, &flags) == CUDA_SUCCESS &&
+         (flags & CU_STREAM_NON_BLOCKING) != 0;
+}
+
+CUresult device_of(CUcontext handle, CUdevice* device) {
+  const CurrentContext current(handle);
+  return current.result() != CUDA_SUCCESS ? current.result() : below.ctx_get_device(device);
+}
+
 CUresult find_context(CUcontext handle, std::shared_ptr<Context>* context) {
   if (handle == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
   *context = known_context(handle);
   if (*context != nullptr && (*context)->survives()) return CUDA_SUCCESS;
 
   CUdevice device = 0;
-  {
-    const CurrentContext current(handle);
-    if (current.result() != CUDA_SUCCESS) return current.result();
-    if (const CUresult result = below.ctx_get_device(&device)) return result;
-  }
+  if (const CUresult result = device_of(handle, &device)) return result;
   auto& identities = immortal<Identities>();
   const std::lock_guard lock(identities.mutex);
   *context =

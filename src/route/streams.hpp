@@ -32,6 +32,10 @@ std::optional<Stream> known_stream(CUstream handle);
 std::shared_ptr<Context> known_context(CUcontext handle);
 std::shared_ptr<Context> known_primary_context(int device);
 
+// Both ask the driver. The stream may not be capturing, and counts as blocking after a failure.
+bool is_non_blocking(CUstream handle);
+CUresult device_of(CUcontext handle, CUdevice* device);
+
 // Held across each retain, release and reset. Only the context's state afterwards tells that a
 // release was the last, and a retain in between would hide it. Comes before a context's `life`.
 std::unique_lock<std::recursive_mutex> lock_primary(int device);

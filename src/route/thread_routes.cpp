@@ -18,9 +18,7 @@ CUresult Route::follow_frees() const {
 
 CUresult Route::follow_loans(CUdeviceptr* address) const {
   if (stream.handle == CU_STREAM_LEGACY || lane->lent_up_to() == 0) return CUDA_SUCCESS;
-  unsigned flags = CU_STREAM_DEFAULT;
-  if (!is_default_stream(stream.handle)) below.stream_get_flags(stream.handle, &flags);
-  if ((flags & CU_STREAM_NON_BLOCKING) != 0) return CUDA_SUCCESS;
+  if (is_non_blocking(stream.handle)) return CUDA_SUCCESS;
   const CUresult result = heap->follow_frees(*lane);
   if (result != CUDA_SUCCESS) heap->free_now(address_map.claim(std::exchange(*address, 0)));
   return result;

@@ -35,6 +35,16 @@ class PendingFree : public DriverTest {
     return gate;
   }
 
+  // The same, but the block's last use is held back on the legacy stream.
+  std::unique_ptr<Gate> free_behind_legacy_gate(CUstream blocking) {
+    const CUdeviceptr block = allocate(bytes, blocking);
+    EXPECT_OK(cuStreamSynchronize(blocking));
+    auto gate = hold(CU_STREAM_LEGACY);
+    fill(block, bytes, stale, CU_STREAM_LEGACY);
+    EXPECT_OK(cuMemFreeAsync(block, blocking));
+    return gate;
+  }
+
   [[nodiscard]] CUdeviceptr fresh_block(CUstream on) const {
     const CUdeviceptr block = allocate(bytes, on);
     fill(block, bytes, fresh, on);
@@ -192,22 +202,14 @@ TEST_P(StreamOrder, FreeOnTheLegacyStreamOrdersTheBlockingStreams) {
 
 TEST_P(StreamOrder, FreeOnABlockingStreamComesAfterTheLegacyStreamsWork) {
   CUstream blocking = new_stream(CU_STREAM_DEFAULT);
-  const CUdeviceptr block = allocate(bytes, blocking);
-  EXPECT_OK(cuStreamSynchronize(blocking));
-  const auto gate = hold(CU_STREAM_LEGACY);
-  fill(block, bytes, stale, CU_STREAM_LEGACY);
-  EXPECT_OK(cuMemFreeAsync(block, blocking));
+  const auto gate = free_behind_legacy_gate(blocking);
   let_run(blocking);
   EXPECT_TRUE(survives(*gate, fresh_block(stream)));
 }
 
 TEST_P(StreamOrder, BlockReusedOnABlockingStreamIsSafeElsewhereOnceThatStreamIsDone) {
   CUstream blocking = new_stream(CU_STREAM_DEFAULT);
-  const CUdeviceptr block = allocate(bytes, blocking);
-  EXPECT_OK(cuStreamSynchronize(blocking));
-  const auto gate = hold(CU_STREAM_LEGACY);
-  fill(block, bytes, stale, CU_STREAM_LEGACY);
-  EXPECT_OK(cuMemFreeAsync(block, blocking));
+  const auto gate = free_behind_legacy_gate(blocking);
   const CUdeviceptr next = allocate(bytes, blocking);
   if (!let_run(blocking)) gate->open();
   EXPECT_OK(cuStreamSynchronize(blocking));
