@@ -34,31 +34,33 @@ CUresult free_on_device(const cache::Allocation& allocation) {
   return below.mem_free(allocation.base);
 }
 
+bool has_async_free(int device) {
+  return attribute_of(device, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) != 0;
+}
+
 // Unlike cuMemFree, an async free waits for no other stream. It takes effect at a synchronisation.
 // The blocks that the driver will not free in this way go back into the cache, and make it false.
-bool free_on_new_stream(const cache::Allocations& allocations, Context& context) {
+bool free_on_own_stream(const cache::Allocations& allocations, Context& context) {
   const std::shared_lock alive(context.life);
   bool frees_all = true;
   if (context.dead) return true;
   call_in(context, [&] {
-    CUstream stream = nullptr;
-    const bool has_stream = below.stream_create(&stream, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS;
+    CUstream stream = context.release_stream;
     for (const cache::Allocation& allocation : allocations) {
-      if (!has_stream || below.mem_free_async(allocation.base, stream) != CUDA_SUCCESS) {
+      if (stream == nullptr || below.mem_free_async(allocation.base, stream) != CUDA_SUCCESS) {
         malloc_cache().add_idle(allocation);
         frees_all = false;
       }
     }
-    if (!has_stream) return CUDA_SUCCESS;
-    // The new stream may share a hardware queue with a busy one.
+    if (stream == nullptr) return CUDA_SUCCESS;
+    // The stream may share a hardware queue with a busy one.
     const auto deadline = std::chrono::steady_clock::now() + patience;
     CUresult result = CUDA_SUCCESS;
     while ((result = below.stream_query(stream)) == CUDA_ERROR_NOT_READY &&
            std::chrono::steady_clock::now() < deadline) {
       std::this_thread::yield();
     }
-    if (result == CUDA_SUCCESS) below.stream_synchronize(stream);
-    return below.stream_destroy(stream);
+    return result == CUDA_SUCCESS ? below.stream_synchronize(stream) : result;
   });
   return frees_all;
 }
@@ -85,18 +87,27 @@ void shrink_cache(int device, std::size_t keep, const Context* only) {
            device == host_ordinal ? cache::unpin : free_on_device);
 }
 
+void prepare_release_stream(Context& context) {
+  CUstream made = nullptr;
+  if (context.release_stream != nullptr || !has_async_free(context.device) ||
+      call_in(context, [&] { return below.stream_create(&made, CU_STREAM_NON_BLOCKING); })) {
+    return;
+  }
+  if (CUstream none = nullptr; !context.release_stream.compare_exchange_strong(none, made)) {
+    below.stream_destroy(made);
+  }
+}
+
 bool shrink_cache_without_waiting(int device, std::size_t keep, const Context* only,
                                   std::size_t smaller_than) {
-  if (device == host_ordinal || !attribute_of(device, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)) {
-    return false;
-  }
+  if (device == host_ordinal || !has_async_free(device)) return false;
   std::map<std::shared_ptr<Context>, cache::Allocations> by_context;
   for (const auto& each : malloc_cache().evict(device, keep, only, smaller_than)) {
     by_context[each.context].push_back(each);
   }
   bool frees_all = true;
   for (const auto& [context, blocks] : by_context)
-    frees_all &= free_on_new_stream(blocks, *context);
+    frees_all &= free_on_own_stream(blocks, *context);
   return frees_all;
 }
 

@@ -67,6 +67,19 @@ std::size_t yieldable_bytes(int device) {
          kept_by_pools(device);
 }
 
+void yield_ahead_of(int device, std::size_t bytes) {
+  // Asking what is free takes longer than a small allocation, so it is asked once for each page's
+  // worth. The margin covers those that were not asked about, and the driver's page tables.
+  constexpr std::size_t margin = 3 * device_page;
+  static constinit thread_local std::size_t unasked = 0;
+  unasked += std::min(bytes, device_page);
+  if (unasked < device_page) return;
+  unasked = 0;
+  if (yieldable_bytes(device) == 0) return;
+  if (const RelaxedCapture relaxed; minus(free_memory(device), margin) >= bytes) return;
+  Relief(device, bytes).make_room();
+}
+
 // Then only the pool's own memory can help.
 bool Relief::is_at_limit() const {
   return pool_ != nullptr && pool_->has_max_size && pool_->room() < round_up(bytes_, chunk_size);

@@ -72,6 +72,10 @@ class Relief {
   Clock::time_point start_ = Clock::now();
 };
 
+// Before it fails an allocation, the driver may wait for the device, in search of memory of its
+// own. So what the bare program would not have held goes back first, if the request needs it.
+void yield_ahead_of(int device, std::size_t bytes);
+
 template <class Attempt>
 CUresult retry_with_room(Relief relief, Attempt attempt) {
   CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
@@ -82,6 +86,7 @@ CUresult retry_with_room(Relief relief, Attempt attempt) {
 
 template <class Attempt>
 CUresult with_room(int device, std::size_t bytes, const PoolSettings* pool, Attempt attempt) {
+  if (pool == nullptr && device != host_ordinal) yield_ahead_of(device, bytes);
   const CUresult result = attempt();
   if (result != CUDA_ERROR_OUT_OF_MEMORY) [[likely]]
     return result;
@@ -92,12 +97,13 @@ CUresult with_room(int device, std::size_t bytes, const PoolSettings* pool, Atte
 // the driver can work the size out.
 template <class Attempt>
 CUresult retry_on_oom(std::size_t bytes, Attempt attempt) {
-  const CUresult result = attempt();
   CUdevice device = 0;
-  if (result != CUDA_ERROR_OUT_OF_MEMORY || !holds_memory() ||
-      below.ctx_get_device(&device) != CUDA_SUCCESS) {
-    return result;
-  }
+  const auto can_help = [&] {
+    return holds_memory() && below.ctx_get_device(&device) == CUDA_SUCCESS;
+  };
+  if (can_help()) yield_ahead_of(device, bytes);
+  const CUresult result = attempt();
+  if (result != CUDA_ERROR_OUT_OF_MEMORY || !can_help()) return result;
   return retry_with_room(Relief(device, bytes), attempt);
 }
 

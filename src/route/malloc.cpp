@@ -43,6 +43,7 @@ bool keep_on_device(const cache::Allocation& allocation) {
   const int device = allocation.context->device;
   if (!allocation.may_be_reused() || allocation.size > idle_budget(device)) return false;
   if (!wait_as_a_free_would(allocation)) return false;
+  prepare_release_stream(*allocation.context);
   malloc_cache().keep(allocation.address);
   after_cached_free(device, *allocation.context);
   return true;

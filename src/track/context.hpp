@@ -27,6 +27,8 @@ struct Context {
   // Held exclusively across each driver call that may end the context.
   Ranked<Rank::context_life, std::shared_mutex> life;
   std::atomic<bool> dead{false};
+  // Ours, for giving cached blocks back without a wait. It ends with the context.
+  std::atomic<CUstream> release_stream{nullptr};
 };
 
 // Keeps a context alive while its events, streams or memory are used on behalf of a call that the

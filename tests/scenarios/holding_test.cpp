@@ -36,6 +36,22 @@ TEST_F(Holding, SmallCachedBlocksAreNotPromisedAsFreeMemory) {
   });
 }
 
+// The real driver may wait for the device in an allocation that fails, and in making a stream.
+TEST_F(Holding, CacheMakesRoomBeforeTheDriverIsAskedAndWithoutANewStream) {
+  for (const std::size_t size : {400 * mib, 256 * kib}) {
+    run({"SIM_DEVICES=modern:512M", "POOLSHIM_MODE=fast", "POOLSHIM_RETAIN=100%"}, [&] {
+      { const DeviceBuffer freed(200 * mib); }
+      const auto gate = hold(stream);
+      const std::uint64_t streams = sim::call_count("cuStreamCreate");
+      const std::uint64_t allocations = sim::call_count("cuMemAlloc");
+      std::vector<CUdeviceptr> blocks(400 * mib / size);
+      for (CUdeviceptr& block : blocks) ASSERT_EQ(cuMemAlloc(&block, size), CUDA_SUCCESS);
+      EXPECT_EQ(sim::call_count("cuMemAlloc") - allocations, blocks.size());
+      EXPECT_EQ(sim::call_count("cuStreamCreate"), streams);
+    });
+  }
+}
+
 TEST_F(Holding, TrimDoesNotWaitForAStreamThatNeverUsedAPool) {
   for (const bool is_destroyed : {false, true}) {
     run({"SIM_DEVICES=vgpu", "SIM_DRIVER_VERSION=12020", "POOLSHIM_RETAIN=100%"}, [&] {
