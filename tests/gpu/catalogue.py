@@ -29,6 +29,8 @@ NVCC = Program("stream_ordered", ["{examples}/stream_ordered"])
 NVCC_BUILDS = [NVCC, compiled("stream_ordered_shared"), compiled("stream_ordered_per_thread")]
 TORCH = script("torch_training", "torch", PYTORCH_CUDA_ALLOC_CONF="backend:cudaMallocAsync")
 TORCH_GRAPH = script("torch_graph", "torch", **TORCH.environment)
+LOADER = script("torch_loader", "torch")
+NUMBA = script("numba_kernel", "numba")
 CUPY = script("cupy_arrays", "cupy")
 NCCL = script("torch_nccl", "torch")
 JAX = script(

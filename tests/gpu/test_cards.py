@@ -9,13 +9,12 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from catalogue import CUPY, JAX, TORCH, each, script
+from catalogue import CUPY, JAX, LOADER, NUMBA, TORCH, each, script
 from runs import Configuration, Program, poolshim
 
 CARDS = {"gtx980": 52, "gtx1080": 61, "v100": 70, "t4": 75, "a100": 80, "rtx3090": 86}
 SOURCE = Path(__file__).with_name("cards.cu")
 TRANSFORMER = script("transformer_inference", "transformers")
-NUMBA = script("numba_kernel", "numba")
 THRUST = Program("thrust_fallback", ["{examples}/thrust_fallback"])
 
 
@@ -83,16 +82,18 @@ def test_impersonation_catches_a_bug_in_an_older_branch(cli, tmp_path):
         assert poolshim(cli, "run", "--emulate", card, "--", program, "branch").stdout == output
 
 
-@each([TORCH, TRANSFORMER], emulating("t4", "a100", "rtx3090"))
+@each([TORCH, LOADER, TRANSFORMER], emulating("t4", "a100", "rtx3090"))
 def test_pytorch_runs_on_the_cards_that_it_has_code_for(bare, result):
     assert (result.status, result.stdout) == (0, bare.stdout), str(result)
 
 
-@each([TORCH, TRANSFORMER], emulating("gtx980", "gtx1080", "v100"))
-def test_pytorch_fails_on_older_cards_and_its_library_is_named(result):
+@each([TORCH, LOADER, TRANSFORMER], emulating("gtx980", "gtx1080", "v100"))
+def test_pytorch_fails_on_older_cards_and_the_first_kernels_library_is_named(program, result):
     assert result.status != 0, str(result)
     refused = [e["file"] for e in result.events if e.get("verdict") == "refused"]
-    assert "libtorch_cuda.so" in refused, str(result)
+    # That one begins with a matrix product.
+    library = "libcublasLt.so" if program is TORCH else "libtorch_cuda.so"
+    assert refused and refused[0].startswith(library), str(result)
 
 
 @each([CUPY, JAX, NUMBA], emulating("t4"))

@@ -9,11 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from catalogue import CUPY, JAX, NCCL, TORCH, TORCH_GRAPH, compiled, each, script
+from catalogue import CUPY, JAX, LOADER, NCCL, NUMBA, TORCH, TORCH_GRAPH, compiled, each
 from runs import Configuration, poolshim
 
 CHECKED = Configuration("checked", {"POOLSHIM_CHECK": "on"})
-LOADER = script("torch_loader", "torch")
 PROGRAMS = [
     TORCH,
     TORCH_GRAPH,
@@ -22,7 +21,7 @@ PROGRAMS = [
     CUPY,
     JAX,
     NCCL,
-    script("numba_kernel", "numba"),
+    NUMBA,
     compiled("thrust_nosync"),
     compiled("random_workload"),
 ]

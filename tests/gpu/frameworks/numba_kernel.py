@@ -3,6 +3,9 @@
 import numpy as np
 from numba import cuda
 
+# numba-cuda still asks for this alias, which the newest NumPy lacks.
+vars(np).setdefault("row_stack", np.vstack)
+
 
 @cuda.jit
 def square(values):

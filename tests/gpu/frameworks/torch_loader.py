@@ -9,7 +9,7 @@ loader = torch.utils.data.DataLoader(
 )
 losses = []
 for batch in loader:
-    inputs = batch.cuda(non_blocking=True)
+    inputs = batch.cuda(non_blocking=True).clamp(-3, 3)
     losses.append(torch.nn.functional.mse_loss(model(inputs), inputs[:, :16]))
     model.zero_grad()
     losses[-1].backward()
