@@ -40,6 +40,7 @@ PROGRAMS = [
     Program("train_on_pinned_batches", "torch", "PyTorch: 50 training steps on pinned batches"),
     Program("train_resnet", "torch", "Transformers: 10 ResNet-18 training steps on a pinned batch"),
     Program("project_batches", "jax", "JAX: multiply 40 batches of 4 MiB"),
+    Program("train_flax", "jax", "JAX: 200 training steps of a small Flax model"),
 ]
 
 
