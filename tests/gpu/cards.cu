@@ -2,6 +2,7 @@
 //
 //   cards calls    prints the result of each way of using a kernel, and fails if one does
 //   cards branch   adds up a warp's values, with a mistake in the branch for GPUs before Ampere
+//   cards features prints whether the device says that it has each feature, and what using it gives
 #include <string_view>
 
 #include "program.cuh"
@@ -63,6 +64,45 @@ bool use_in_every_way() {
   return all_succeeded;
 }
 
+void try_feature(const char* name, cudaDeviceAttr attribute, int least, cudaError_t result) {
+  int value = 0;
+  cudaGetLastError();
+  CHECK(cudaDeviceGetAttribute(&value, attribute, 0));
+  CHECK(cudaDeviceSynchronize());
+  std::printf("%s %s %d\n", name, value >= least ? "yes" : "no", result);
+}
+
+cudaError_t launch_with(cudaLaunchAttribute* attribute, int shared_bytes = 0) {
+  const cudaLaunchConfig_t config{2,       1,         static_cast<std::size_t>(shared_bytes),
+                                  nullptr, attribute, attribute != nullptr ? 1U : 0U};
+  return cudaLaunchKernelEx(&config, mark);
+}
+
+void try_features() {
+  constexpr int shared_bytes = 80 << 10;
+  cudaFuncSetAttribute(mark, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes);
+  try_feature("shared", cudaDevAttrMaxSharedMemoryPerBlockOptin, shared_bytes,
+              launch_with(nullptr, shared_bytes));
+
+  cudaLaunchAttribute attribute{};
+  attribute.id = cudaLaunchAttributeCooperative;
+  attribute.val.cooperative = 1;
+  try_feature("cooperative", cudaDevAttrCooperativeLaunch, 1, launch_with(&attribute));
+
+  attribute.id = cudaLaunchAttributeClusterDimension;
+  attribute.val.clusterDim = {2, 1, 1};
+  try_feature("cluster", cudaDevAttrClusterLaunch, 1, launch_with(&attribute));
+
+  void* block = nullptr;
+  CHECK(cudaMalloc(&block, 4096));
+  attribute.id = cudaLaunchAttributeAccessPolicyWindow;
+  attribute.val.accessPolicyWindow = {block, 4096, 1, cudaAccessPropertyPersisting,
+                                      cudaAccessPropertyStreaming};
+  try_feature("window", cudaDevAttrMaxAccessPolicyWindowSize, 1, launch_with(&attribute));
+
+  try_feature("managed", cudaDevAttrManagedMemory, 1, cudaMallocManaged(&block, 4096));
+}
+
 bool sum_is_right() {
   int* sum = nullptr;
   CHECK(cudaMallocHost(&sum, sizeof *sum));
@@ -76,6 +116,10 @@ bool sum_is_right() {
 }  // namespace
 
 int main(int count, char** arguments) {
-  const bool wants_branch = count > 1 && std::string_view(arguments[1]) == "branch";
-  return (wants_branch ? sum_is_right() : use_in_every_way()) ? EXIT_SUCCESS : EXIT_FAILURE;
+  const std::string_view mode = count > 1 ? arguments[1] : "calls";
+  if (mode == "features") {
+    try_features();
+    return EXIT_SUCCESS;
+  }
+  return (mode == "branch" ? sum_is_right() : use_in_every_way()) ? EXIT_SUCCESS : EXIT_FAILURE;
 }

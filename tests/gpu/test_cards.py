@@ -82,6 +82,29 @@ def test_impersonation_catches_a_bug_in_an_older_branch(cli, tmp_path):
         assert poolshim(cli, "run", "--emulate", card, "--", program, "branch").stdout == output
 
 
+@pytest.mark.parametrize(
+    ("profile", "lacking"),
+    [
+        ("t4", {"shared", "cluster", "window"}),
+        ("a100", {"cluster"}),
+        ("vgpu,arch=86", {"cluster", "managed"}),
+    ],
+)
+def test_feature_works_just_where_its_attribute_says_so(request, cli, profile, lacking):
+    program = str(Path(request.config.getoption("programs")) / "cards")
+    result = poolshim(cli, "run", "--emulate", profile, "--", program, "features")
+    rows = [line.split() for line in result.stdout.splitlines()]
+    assert (result.returncode, len(rows)) == (0, 5), result.stderr
+    assert {name for name, has, _ in rows if has == "no"} == lacking
+    assert {name for name, _, code in rows if code != "0"} == lacking
+
+
+def test_passing_maxwell_cell_names_the_card_to_try(request, cli):
+    program = str(Path(request.config.getoption("programs")) / "cards")
+    result = poolshim(cli, "matrix", "--profiles", "maxwell", "--", program)
+    assert result.returncode == 0 and "gtx980" in result.stdout + result.stderr
+
+
 @each([TORCH, LOADER, TRANSFORMER], emulating("t4", "a100", "rtx3090"))
 def test_pytorch_runs_on_the_cards_that_it_has_code_for(bare, result):
     assert (result.status, result.stdout) == (0, bare.stdout), str(result)

@@ -7,8 +7,10 @@ import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import pytest
 from catalogue import CUPY, JAX, LOADER, NCCL, NUMBA, TORCH, TORCH_GRAPH, compiled, each
 from runs import Configuration, poolshim
 
@@ -34,14 +36,32 @@ def test_real_program_has_no_finding_and_the_bare_results(bare, result):
     assert [event for event in result.events if event["event"] == "finding"] == []
 
 
-def test_every_bug_is_found_in_every_run_and_no_twin(request, cli, capsys):
+@pytest.fixture
+def corpus(request) -> tuple[str, dict[str, str]]:
+    """The program, and the kind of finding that each of its bugs must get."""
     program = str(Path(request.config.getoption("programs")) / "stream_bugs")
-    kinds = dict(map(str.split, subprocess.check_output([program], text=True).splitlines()))
+    listing = subprocess.check_output([program], text=True)
+    return program, dict(map(str.split, listing.splitlines()))
 
-    def found(*arguments: str) -> set[str]:
-        results = json.loads(poolshim(cli, "check", "--json", "-", program, *arguments).stdout)
-        assert results["exit_status"] == 0, arguments
-        return {finding["kind"] for finding in results["findings"]}
+
+def kinds_found(cli: str, *command: str) -> set[str]:
+    results = json.loads(poolshim(cli, "check", "--json", "-", *command).stdout)
+    assert results["exit_status"] == 0, command
+    return {finding["kind"] for finding in results["findings"]}
+
+
+@pytest.mark.parametrize("option", ["POOLSHIM_MODE=fast", "POOLSHIM_EMULATE=vgpu"])
+def test_corpus_gets_the_same_findings_on_our_pools(cli, corpus, option):
+    program, kinds = corpus
+    found = partial(kinds_found, cli, "env", option, program)
+    with ThreadPoolExecutor(8) as threads:
+        rows = list(threads.map(lambda name: (name, found(name), found(name, "repaired")), kinds))
+    assert rows == [(name, {kind}, set()) for name, kind in kinds.items()]
+
+
+def test_every_bug_is_found_in_every_run_and_no_twin(cli, corpus, capsys):
+    program, kinds = corpus
+    found = partial(kinds_found, cli, program)
 
     def row(name: str) -> tuple[str, int, int, bool]:
         tool = ["compute-sanitizer", "--track-stream-ordered-races", "all", program, name]
