@@ -26,6 +26,10 @@ class Merging(ReportTest):
             ],
         )
 
+    def test_memory_pinned_for_a_device_is_the_hosts_peak(self):
+        text = self.report_on(summary(peak_used=1024), summary(feature="pinned", peak_used=4096))
+        self.assertEqual(table(text, "Processes")[0][2:4], ["1 KiB", "4 KiB"])
+
     def test_equal_decisions_share_a_row_in_the_order_they_were_made(self):
         text = self.report_on(decision(pid=1), decision(pid=2), decision(pid=2, choice="native"))
         rows = [(row[0], row[3]) for row in table(text, "Decisions")]

@@ -163,7 +163,10 @@ void Findings::add_process_row(const LoggedProcess& process) {
     std::uint64_t& peak = device == event::host ? host_peak : device_peak;
     peak = std::max(peak, bytes);
   };
-  for (const auto& [key, summary] : process.summaries) note_peak(key.first, summary.peak_used);
+  for (const auto& [key, summary] : process.summaries) {
+    // Pinned memory is summarised under the device that it was pinned for.
+    note_peak(summary.feature == "pinned" ? event::host : key.first, summary.peak_used);
+  }
   for (const auto& [device, holding] : process.ledger.holdings()) note_peak(device, holding.peak);
 
   const auto if_known = [&](std::uint64_t bytes) {
