@@ -25,7 +25,11 @@ class SlabBacking : public Backing {
   }
 
  private:
-  virtual CUresult allocate(Range* range) { return below.mem_alloc(&range->address, range->size); }
+  virtual CUresult allocate(Range* range) {
+    // A cuMemAlloc that fails may first wait for the device, which an async allocation never does.
+    if (range->size > free_memory(context_->device)) return CUDA_ERROR_OUT_OF_MEMORY;
+    return below.mem_alloc(&range->address, range->size);
+  }
   virtual CUresult free(Address address) { return below.mem_free(address); }
 
   std::shared_ptr<Context> context_;

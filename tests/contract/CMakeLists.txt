@@ -37,8 +37,8 @@ set(fast_excluded ZeroThreshold.* Retention.LowerThreshold*)
 # A free waits, nothing idle is kept, and a block is an ordinary allocation of its context.
 set(sync_option POOLSHIM_ASYNC=sync)
 set(sync_excluded
-  StreamOrder.* FullPool.* Graph.GraphDoesNotGetABlockWhoseFreeIsPending Retention.*
-  Sharing.LegacyIpcExportIsRefused Sharing.BlockClaimsNeitherLegacyIpcNorRdma
+  StreamOrder.* FullPool.* FreeMemory.Pending* Graph.GraphDoesNotGetABlockWhoseFreeIsPending
+  Retention.* Sharing.LegacyIpcExportIsRefused Sharing.BlockClaimsNeitherLegacyIpcNorRdma
   Identity.BlockHasNoContext Lifetime.BlockOutlivesItsContext Reset.Block*)
 
 # These change only what happens to host memory, and run only its suites.

@@ -158,8 +158,29 @@ TEST_F(FreeMemory, CanBeAllocatedWhenFreedBlocksSharePagesWithLiveOnes) {
   for (const CUdeviceptr block : blocks) EXPECT_OK(cuMemFree(block));
 }
 
+// After this, the driver's next cuMemAlloc that runs out of memory waits for the device.
+void run_and_destroy_a_graph(CUstream stream) {
+  const DeviceBuffer buffer(kib);
+  EXPECT_OK(capture_and_run(stream, CU_STREAM_CAPTURE_MODE_GLOBAL,
+                            [&] { fill(buffer.address, kib, 1, stream); }));
+}
+
+TEST_F(FreeMemory, PendingBlockOfAFullCardIsTakenOverWithoutWaiting) {
+  const DeviceBuffer outside_the_pool(share_of_card(50));
+  CUmemoryPool pool = new_pool();
+  const std::size_t bytes = share_of_card(60);
+  const CUdeviceptr first = allocate(bytes, pool, stream);
+  run_and_destroy_a_graph(stream);
+  const auto gate = hold(stream);
+  EXPECT_OK(cuMemFreeAsync(first, stream));
+  const CUdeviceptr second = allocate(bytes, pool, other_stream);
+  gate->open();
+  EXPECT_OK(cuMemFreeAsync(second, other_stream));
+}
+
 TEST_F(FreeMemory, IsAllocatedWithoutWaitingForTheDevice) {
   { const DeviceBuffer freed(share_of_card(12)); }
+  run_and_destroy_a_graph(stream);
   const auto gate = hold(stream);
   CUdeviceptr most = 0;
   EXPECT_OK(cuMemAlloc(&most, share_of_card(95)));

@@ -196,6 +196,11 @@ void mem_alloc(CUdeviceptr* address, std::size_t bytes) {
   Context& context = allocating_context();
   required(address) = 0;
   require(bytes > 0);
+  // The real driver waits for the device before it gives up, if it has a graph's remains to clear.
+  if (!device_at(context.device).has_room(Storage::size_for(bytes)) &&
+      std::exchange(process().has_destroyed_executables, false)) {
+    synchronize(context);
+  }
   *address = allocate(Kind::device, context, bytes).base;
 }
 

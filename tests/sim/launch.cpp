@@ -280,7 +280,10 @@ void exec_update(CUgraphExec handle, CUgraph graph, CUgraphExecUpdateResultInfo*
   exec_update_v1(handle, graph, &info->errorNode, &info->result);
 }
 
-void exec_destroy(CUgraphExec handle) { require(executables.erase(handle) > 0); }
+void exec_destroy(CUgraphExec handle) {
+  require(executables.erase(handle) > 0);
+  process().has_destroyed_executables = true;
+}
 
 void graph_upload(CUgraphExec handle, CUstream stream) {
   forbid_capture_on(stream_from(stream));

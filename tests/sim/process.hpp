@@ -99,6 +99,7 @@ struct Process {
   int running_destructors = 0;
   bool joins_destructors = false;
   bool reuses_at_once = false;
+  bool has_destroyed_executables = false;  // Since an allocation last ran out of memory.
   int running_host_functions = 0;
   std::vector<std::string> violations;
 };
