@@ -38,6 +38,13 @@ bool has_async_free(int device) {
   return attribute_of(device, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) != 0;
 }
 
+// The context must be current.
+void keep_as_release_stream(Context& context, CUstream stream) {
+  if (CUstream none = nullptr; !context.release_stream.compare_exchange_strong(none, stream)) {
+    below.stream_destroy(stream);
+  }
+}
+
 // Unlike cuMemFree, an async free waits for no other stream. It takes effect at a synchronisation.
 // The blocks that the driver will not free in this way go back into the cache, and make it false.
 bool free_on_own_stream(const cache::Allocations& allocations, Context& context) {
@@ -45,7 +52,8 @@ bool free_on_own_stream(const cache::Allocations& allocations, Context& context)
   bool frees_all = true;
   if (context.dead) return true;
   call_in(context, [&] {
-    CUstream stream = context.release_stream;
+    // Borrowed, so that the synchronisation covers no other thread's frees.
+    CUstream stream = context.release_stream.exchange(nullptr);
     for (const cache::Allocation& allocation : allocations) {
       if (stream == nullptr || below.mem_free_async(allocation.base, stream) != CUDA_SUCCESS) {
         malloc_cache().add_idle(allocation);
@@ -60,7 +68,9 @@ bool free_on_own_stream(const cache::Allocations& allocations, Context& context)
            std::chrono::steady_clock::now() < deadline) {
       std::this_thread::yield();
     }
-    return result == CUDA_SUCCESS ? below.stream_synchronize(stream) : result;
+    if (result == CUDA_SUCCESS) below.stream_synchronize(stream);
+    keep_as_release_stream(context, stream);
+    return result;
   });
   return frees_all;
 }
@@ -88,13 +98,10 @@ void shrink_cache(int device, std::size_t keep, const Context* only) {
 }
 
 void prepare_release_stream(Context& context) {
-  CUstream made = nullptr;
-  if (context.release_stream != nullptr || !has_async_free(context.device) ||
-      call_in(context, [&] { return below.stream_create(&made, CU_STREAM_NON_BLOCKING); })) {
-    return;
-  }
-  if (CUstream none = nullptr; !context.release_stream.compare_exchange_strong(none, made)) {
-    below.stream_destroy(made);
+  if (context.release_stream != nullptr || !has_async_free(context.device)) return;
+  const RelaxedCapture relaxed;
+  if (CUstream made = nullptr; below.stream_create(&made, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS) {
+    keep_as_release_stream(context, made);
   }
 }
 

@@ -22,11 +22,11 @@ inline cache::AllocationCache& cache_of(int device) {
 // Really frees idle blocks down to `keep` bytes. That waits for their contexts; `only` is one that
 // has just been waited for.
 void shrink_cache(int device, std::size_t keep, const Context* only = nullptr);
-// The same with no wait. False if the driver has no way to.
+// The same with no wait. False if the driver has no way to, or another thread is at it.
 bool shrink_cache_without_waiting(int device, std::size_t keep, const Context* only = nullptr,
                                   std::size_t smaller_than = SIZE_MAX);
-// Makes the stream that this needs. Making a stream can wait for the device, so it is done in the
-// program's free, which waits anyway.
+// Makes the stream that this needs, in the current context. Making a stream can wait for the
+// device, so it is done in the program's free, which waits anyway.
 void prepare_release_stream(Context& context);
 inline std::size_t cached_bytes(int device) { return cache_of(device).idle_bytes(device); }
 

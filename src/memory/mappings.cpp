@@ -10,6 +10,7 @@
 #include "memory/deferred_frees.hpp"
 #include "memory/peer_access.hpp"
 #include "memory/retention.hpp"
+#include "pool/backing.hpp"
 #include "system/immortal.hpp"
 #include "track/contexts.hpp"
 
@@ -156,7 +157,7 @@ CUresult allocate(int device, std::size_t bytes, std::size_t alignment, Store* s
   CUresult result = CUDA_SUCCESS;
   const auto try_once = [&] {
     return with_room(device, made.bytes, nullptr,
-                     [&] { return below.mem_alloc(&made.address, made.bytes); });
+                     [&] { return allocate_if_it_fits(device, &made.address, made.bytes); });
   };
   while ((result = call_in(*made.owner, try_once)) == CUDA_SUCCESS) {
     if (stores()->overlapping(made.address, made.bytes) != nullptr) {

@@ -8,6 +8,7 @@
 #include "graph/graph_memory.hpp"
 #include "memory/caches.hpp"
 #include "memory/deferred_frees.hpp"
+#include "pool/backing.hpp"
 #include "track/captures.hpp"
 #include "track/marking.hpp"
 #include "track/streams.hpp"
@@ -65,19 +66,6 @@ std::size_t kept_by_pools(int device) {
 std::size_t yieldable_bytes(int device) {
   return deferred::releasable_bytes(device) + malloc_cache().releasable_bytes(device) +
          kept_by_pools(device);
-}
-
-void yield_ahead_of(int device, std::size_t bytes) {
-  // Asking what is free takes longer than a small allocation, so it is asked once for each page's
-  // worth. The margin covers those that were not asked about, and the driver's page tables.
-  constexpr std::size_t margin = 3 * device_page;
-  static constinit thread_local std::size_t unasked = 0;
-  unasked += std::min(bytes, device_page);
-  if (unasked < device_page) return;
-  unasked = 0;
-  if (yieldable_bytes(device) == 0) return;
-  if (const RelaxedCapture relaxed; minus(free_memory(device), margin) >= bytes) return;
-  Relief(device, bytes).make_room();
 }
 
 // Then only the pool's own memory can help.
@@ -178,6 +166,33 @@ bool Relief::release_own() {
   more_expected_ = more_expected_ || held_up_by_work_;
   drop_finished_pools();
   return true;
+}
+
+CUresult allocate_with_room(CUdeviceptr* address, std::size_t bytes,
+                            const std::function<CUresult()>& attempt) {
+  // Asking what is free takes as long as a small allocation, so it is asked once for each page's
+  // worth. The margin covers those that were not asked about, and the driver's page tables.
+  constexpr std::size_t margin = 3 * device_page;
+  static constinit std::atomic<std::size_t> requested{0};
+  const std::size_t counted = std::min(bytes, device_page);
+  const bool is_due = requested.fetch_add(counted) % device_page + counted >= device_page;
+  CUdevice device = 0;
+  // During a capture it is making room that would wait.
+  const bool is_short = is_due && address != nullptr && holds_memory() && !is_any_capture_open() &&
+                        below.ctx_get_device(&device) == CUDA_SUCCESS &&
+                        bytes > minus(free_memory(device), margin);
+  if (!is_short) return retry_on_oom(bytes, std::cref(attempt));
+
+  *address = 0;
+  Relief relief(device, bytes);
+  CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
+  while (result == CUDA_ERROR_OUT_OF_MEMORY && relief.make_room()) {
+    if (bytes <= free_memory(device)) result = attempt();
+  }
+  // Unless we are the cause, the driver has the last word. It may have memory of its own to spare.
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) result = relief.is_held_up() ? lack_of_room() : attempt();
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) relief.explain_failure();
+  return result;
 }
 
 void Relief::explain_failure() const {

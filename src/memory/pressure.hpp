@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 
 #include "memory/memory_pool.hpp"
 #include "memory/stream_pools.hpp"
@@ -50,6 +51,8 @@ class Relief {
 
   // True if the request is worth another try.
   bool make_room();
+  // Whether idle memory had to stay, because freeing it would wait for the device.
+  [[nodiscard]] bool is_held_up() const { return held_up_by_work_; }
   // Logs a warning.
   void explain_failure() const;
 
@@ -72,10 +75,6 @@ class Relief {
   Clock::time_point start_ = Clock::now();
 };
 
-// Before it fails an allocation, the driver may wait for the device, in search of memory of its
-// own. So what the bare program would not have held goes back first, if the request needs it.
-void yield_ahead_of(int device, std::size_t bytes);
-
 template <class Attempt>
 CUresult retry_with_room(Relief relief, Attempt attempt) {
   CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
@@ -86,7 +85,6 @@ CUresult retry_with_room(Relief relief, Attempt attempt) {
 
 template <class Attempt>
 CUresult with_room(int device, std::size_t bytes, const PoolSettings* pool, Attempt attempt) {
-  if (pool == nullptr && device != host_ordinal) yield_ahead_of(device, bytes);
   const CUresult result = attempt();
   if (result != CUDA_ERROR_OUT_OF_MEMORY) [[likely]]
     return result;
@@ -97,14 +95,18 @@ CUresult with_room(int device, std::size_t bytes, const PoolSettings* pool, Atte
 // the driver can work the size out.
 template <class Attempt>
 CUresult retry_on_oom(std::size_t bytes, Attempt attempt) {
-  CUdevice device = 0;
-  const auto can_help = [&] {
-    return holds_memory() && below.ctx_get_device(&device) == CUDA_SUCCESS;
-  };
-  if (can_help()) yield_ahead_of(device, bytes);
   const CUresult result = attempt();
-  if (result != CUDA_ERROR_OUT_OF_MEMORY || !can_help()) return result;
+  CUdevice device = 0;
+  if (result != CUDA_ERROR_OUT_OF_MEMORY || !holds_memory() ||
+      below.ctx_get_device(&device) != CUDA_SUCCESS) {
+    return result;
+  }
   return retry_with_room(Relief(device, bytes), attempt);
 }
+
+// The same for the program's cuMemAlloc, which may wait for the device before it fails. So when
+// memory is short, room is made before the driver is asked.
+CUresult allocate_with_room(CUdeviceptr* address, std::size_t bytes,
+                            const std::function<CUresult()>& attempt);
 
 }  // namespace poolshim

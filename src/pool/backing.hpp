@@ -52,6 +52,12 @@ class Backing {
   virtual CUresult set_access(std::span<const CUmemAccessDesc> /*access*/) { return CUDA_SUCCESS; }
 };
 
+// cuMemAlloc on the current device, for a call that must not wait. Before it fails, the driver may
+// wait for the device, so it is not asked for more than is free.
+CUresult allocate_if_it_fits(int device, Address* address, std::size_t bytes);
+// The result of a cuMemAlloc that is left out for that reason. It logs the emulated limit, if any.
+CUresult lack_of_room();
+
 // `span` is the most that the pool can ever hold.
 std::unique_ptr<Backing> make_vmm_backing(int device, std::size_t span);
 std::unique_ptr<Backing> make_slab_backing(std::shared_ptr<Context> context);

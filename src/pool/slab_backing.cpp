@@ -1,5 +1,7 @@
 // Whole driver allocations: cuMemAlloc's, for devices without virtual memory management, and
 // cuMemHostAlloc's, for host pools.
+#include "config/options.hpp"
+#include "log/log.hpp"
 #include "pool/backing.hpp"
 #include "system/numa.hpp"
 
@@ -26,9 +28,7 @@ class SlabBacking : public Backing {
 
  private:
   virtual CUresult allocate(Range* range) {
-    // A cuMemAlloc that fails may first wait for the device, which an async allocation never does.
-    if (range->size > free_memory(context_->device)) return CUDA_ERROR_OUT_OF_MEMORY;
-    return below.mem_alloc(&range->address, range->size);
+    return allocate_if_it_fits(context_->device, &range->address, range->size);
   }
   virtual CUresult free(Address address) { return below.mem_free(address); }
 
@@ -57,6 +57,18 @@ class PinnedBacking final : public SlabBacking {
 };
 
 }  // namespace
+
+CUresult allocate_if_it_fits(int device, Address* address, std::size_t bytes) {
+  return bytes <= free_memory(device) ? below.mem_alloc(address, bytes) : lack_of_room();
+}
+
+CUresult lack_of_room() {
+  const Emulation& emulation = options().emulation;
+  if (emulation.memory || (emulation.profile != nullptr && emulation.profile->memory_gib > 0)) {
+    log::emulated(log::Obstacle::limit, "cuMemAlloc");
+  }
+  return CUDA_ERROR_OUT_OF_MEMORY;
+}
 
 std::unique_ptr<Backing> make_slab_backing(std::shared_ptr<Context> context) {
   return std::make_unique<SlabBacking>(std::move(context));

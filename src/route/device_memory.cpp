@@ -17,13 +17,13 @@ constexpr auto allocate_unsized = [](auto next, auto... arguments) {
 };
 
 constexpr auto mem_alloc = [](auto next, CUdeviceptr* address, std::size_t bytes) {
-  return retry_on_oom(bytes, [&] { return next(address, bytes); });
+  return allocate_with_room(address, bytes, [&] { return next(address, bytes); });
 };
 
 constexpr auto mem_alloc_pitch = [](auto next, CUdeviceptr* address, std::size_t* pitch,
                                     std::size_t width, std::size_t height, unsigned element_size) {
-  return retry_on_oom(width * height,
-                      [&] { return next(address, pitch, width, height, element_size); });
+  return allocate_with_room(address, round_up(width, block_alignment) * height,
+                            [&] { return next(address, pitch, width, height, element_size); });
 };
 
 constexpr auto mem_create = [](auto next, CUmemGenericAllocationHandle* handle, std::size_t bytes,

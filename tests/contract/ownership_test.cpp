@@ -158,13 +158,6 @@ TEST_F(FreeMemory, CanBeAllocatedWhenFreedBlocksSharePagesWithLiveOnes) {
   for (const CUdeviceptr block : blocks) EXPECT_OK(cuMemFree(block));
 }
 
-// After this, the driver's next cuMemAlloc that runs out of memory waits for the device.
-void run_and_destroy_a_graph(CUstream stream) {
-  const DeviceBuffer buffer(kib);
-  EXPECT_OK(capture_and_run(stream, CU_STREAM_CAPTURE_MODE_GLOBAL,
-                            [&] { fill(buffer.address, kib, 1, stream); }));
-}
-
 TEST_F(FreeMemory, PendingBlockOfAFullCardIsTakenOverWithoutWaiting) {
   const DeviceBuffer outside_the_pool(share_of_card(50));
   CUmemoryPool pool = new_pool();

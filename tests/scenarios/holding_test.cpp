@@ -36,19 +36,78 @@ TEST_F(Holding, SmallCachedBlocksAreNotPromisedAsFreeMemory) {
   });
 }
 
-// The real driver may wait for the device in an allocation that fails, and in making a stream.
-TEST_F(Holding, CacheMakesRoomBeforeTheDriverIsAskedAndWithoutANewStream) {
-  for (const std::size_t size : {400 * mib, 256 * kib}) {
-    run({"SIM_DEVICES=modern:512M", "POOLSHIM_MODE=fast", "POOLSHIM_RETAIN=100%"}, [&] {
-      { const DeviceBuffer freed(200 * mib); }
-      const auto gate = hold(stream);
-      const std::uint64_t streams = sim::call_count("cuStreamCreate");
-      const std::uint64_t allocations = sim::call_count("cuMemAlloc");
-      std::vector<CUdeviceptr> blocks(400 * mib / size);
-      for (CUdeviceptr& block : blocks) ASSERT_EQ(cuMemAlloc(&block, size), CUDA_SUCCESS);
-      EXPECT_EQ(sim::call_count("cuMemAlloc") - allocations, blocks.size());
-      EXPECT_EQ(sim::call_count("cuStreamCreate"), streams);
-    });
+void leave_in_cache(std::size_t bytes, std::size_t each) {
+  std::vector<CUdeviceptr> blocks(bytes / each);
+  for (CUdeviceptr& block : blocks) EXPECT_OK(cuMemAlloc(&block, each));
+  for (const CUdeviceptr block : blocks) EXPECT_OK(cuMemFree(block));
+}
+
+const Variables small_card{"SIM_DEVICES=modern:512M", "POOLSHIM_MODE=fast", "POOLSHIM_RETAIN=100%"};
+
+// Making a stream can wait for the real device too.
+TEST_F(Holding, CacheMakesRoomWithoutAWaitOrANewStream) {
+  CUdeviceptr block = 0;
+  std::size_t pitch = 0;
+  const std::function<void()> ways_to_take_400_mib[] = {
+      [&] { EXPECT_OK(cuMemAlloc(&block, 400 * mib)); },
+      [&] { EXPECT_OK(cuMemAllocPitch(&block, &pitch, 256, 800 * kib, 4)); },
+      [&] {
+        for (int i = 0; i < 400; ++i)
+          on_another_thread([&] { EXPECT_OK(cuMemAlloc(&block, mib)); });
+      }};
+  for (const std::size_t cached_size : {200 * mib, 512 * kib}) {
+    for (const auto& take : ways_to_take_400_mib) {
+      run(small_card, [&] {
+        leave_in_cache(200 * mib, cached_size);
+        run_and_destroy_a_graph(stream);
+        const auto gate = hold(stream);
+        const std::uint64_t streams = sim::call_count("cuStreamCreate");
+        take();
+        EXPECT_EQ(sim::call_count("cuStreamCreate"), streams);
+      });
+    }
+  }
+}
+
+TEST_F(Holding, AllocationThatJustFitsDuringACaptureFreesNothing) {
+  run(small_card, [&] {
+    leave_in_cache(200 * mib, 200 * mib);
+    const auto gate = hold(stream);
+    CUdeviceptr block = 0;
+    CUgraph graph = nullptr;
+    EXPECT_OK(cuStreamBeginCapture(other_stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    EXPECT_OK(cuMemAlloc(&block, 308 * mib));
+    allocate(100 * mib, other_stream);
+    EXPECT_OK(cuStreamEndCapture(other_stream, &graph));
+    EXPECT_EQ(sim::call_count("cuMemFree"), 0U);
+  });
+}
+
+TEST_F(Holding, CallsThatNeverWaitRunOutAtOnceAndLogTheLimit) {
+  const std::function<void()> calls[] = {
+      [&] {
+        CUdeviceptr block = 0;
+        EXPECT_EQ(cuMemAllocAsync(&block, 300 * mib, other_stream), CUDA_ERROR_OUT_OF_MEMORY);
+      },
+      [] {
+        CUmemAllocationProp properties{};
+        properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+        properties.location = device_location();
+        CUmemGenericAllocationHandle handle = 0;
+        EXPECT_EQ(cuMemCreate(&handle, 300 * mib, &properties, 0), CUDA_ERROR_OUT_OF_MEMORY);
+      }};
+  for (const auto& call : calls) {
+    for (const bool is_emulated : {false, true}) {
+      const std::string card =
+          is_emulated ? "POOLSHIM_EMULATE=vgpu,memory=512M" : "SIM_DEVICES=vgpu:512M";
+      const Log log = run({card, "POOLSHIM_VMM=supply"}, [&] {
+        const DeviceBuffer live(300 * mib);
+        run_and_destroy_a_graph(stream);
+        const auto gate = hold(stream);
+        call();
+      });
+      EXPECT_EQ(log.text.find(R"("kind":"limit")") != std::string::npos, is_emulated) << log.text;
+    }
   }
 }
 
