@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "driver/contexts.hpp"
+#include "driver/sizes.hpp"
 #include "emulate/ledger.hpp"
 #include "emulate/parts.hpp"
-#include "emulate/sizes.hpp"
 #include "log/call_name.hpp"
 
 namespace poolshim::emulate {
@@ -123,26 +123,10 @@ constexpr auto mem_host_register = [](auto next, void* pointer, std::size_t byte
                  [&] { return next(pointer, bytes, flags); });
 };
 
-Request for_array(const CUDA_ARRAY3D_DESCRIPTOR* shape, unsigned levels = 1) {
-  if (shape == nullptr) return {};
-  return {on_current_device(), array_bytes(*shape, levels), Kind::array};
-}
-
-constexpr auto array_create = [](auto next, CUarray* array, const CUDA_ARRAY_DESCRIPTOR* flat) {
-  if (flat == nullptr) return next(array, flat);
-  const CUDA_ARRAY3D_DESCRIPTOR shape{flat->Width,  flat->Height,      0,
-                                      flat->Format, flat->NumChannels, 0};
-  return allocate(next, for_array(&shape), array, flat);
-};
-
-constexpr auto array_3d_create = [](auto next, CUarray* array,
-                                    const CUDA_ARRAY3D_DESCRIPTOR* shape) {
-  return allocate(next, for_array(shape), array, shape);
-};
-
-constexpr auto mipmapped_array_create = [](auto next, CUmipmappedArray* array,
-                                           const CUDA_ARRAY3D_DESCRIPTOR* shape, unsigned levels) {
-  return allocate(next, for_array(shape, levels), array, shape, levels);
+constexpr auto array_create = [](auto next, auto* array, const auto* shape, auto... levels) {
+  if (shape == nullptr) return next(array, shape, levels...);
+  const Request request{on_current_device(), array_bytes(*shape, levels...), Kind::array};
+  return allocate(next, request, array, shape, levels...);
 };
 
 constexpr auto mem_alloc_async = [](auto next, CUdeviceptr* address, std::size_t bytes,
@@ -240,9 +224,7 @@ void limit_allocations(Driver& table) {
   wrap<&D::mem_host_register>(table, mem_host_register);
   wrap<&D::mem_free, &D::mem_free_host, &D::mem_host_unregister>(table, release<Kind::address>);
 
-  wrap<&D::array_create>(table, array_create);
-  wrap<&D::array_3d_create>(table, array_3d_create);
-  wrap<&D::mipmapped_array_create>(table, mipmapped_array_create);
+  wrap<&D::array_create, &D::array_3d_create, &D::mipmapped_array_create>(table, array_create);
   wrap<&D::array_destroy, &D::mipmapped_array_destroy>(table, release<Kind::array>);
 
   wrap<&D::mem_alloc_async>(table, mem_alloc_async);

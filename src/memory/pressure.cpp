@@ -168,22 +168,21 @@ bool Relief::release_own() {
   return true;
 }
 
-CUresult allocate_with_room(CUdeviceptr* address, std::size_t bytes,
-                            const std::function<CUresult()>& attempt) {
+bool is_short_of(std::size_t bytes, CUdevice* device) {
   // Asking what is free takes as long as a small allocation, so it is asked once for each page's
   // worth. The margin covers those that were not asked about, and the driver's page tables.
   constexpr std::size_t margin = 3 * device_page;
   static constinit std::atomic<std::size_t> requested{0};
   const std::size_t counted = std::min(bytes, device_page);
   const bool is_due = requested.fetch_add(counted) % device_page + counted >= device_page;
-  CUdevice device = 0;
   // During a capture it is making room that would wait.
-  const bool is_short = is_due && address != nullptr && holds_memory() && !is_any_capture_open() &&
-                        below.ctx_get_device(&device) == CUDA_SUCCESS &&
-                        bytes > minus(free_memory(device), margin);
-  if (!is_short) return retry_on_oom(bytes, std::cref(attempt));
+  return is_due && holds_memory() && !is_any_capture_open() &&
+         below.ctx_get_device(device) == CUDA_SUCCESS &&
+         bytes > minus(free_memory(*device), margin);
+}
 
-  *address = 0;
+CUresult attempt_after_relief(int device, std::size_t bytes,
+                              const std::function<CUresult()>& attempt) {
   Relief relief(device, bytes);
   CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
   while (result == CUDA_ERROR_OUT_OF_MEMORY && relief.make_room()) {

@@ -104,9 +104,19 @@ CUresult retry_on_oom(std::size_t bytes, Attempt attempt) {
   return retry_with_room(Relief(device, bytes), attempt);
 }
 
-// The same for the program's cuMemAlloc, which may wait for the device before it fails. So when
-// memory is short, room is made before the driver is asked.
-CUresult allocate_with_room(CUdeviceptr* address, std::size_t bytes,
-                            const std::function<CUresult()>& attempt);
+// Whether the current device may lack the room, while we hold memory.
+bool is_short_of(std::size_t bytes, CUdevice* device);
+CUresult attempt_after_relief(int device, std::size_t bytes,
+                              const std::function<CUresult()>& attempt);
+
+// For cuMemAlloc and the arrays, which wait for the device before they fail if a graph has run and
+// been destroyed. So when memory is short, room is made before the driver is asked.
+template <class Made, class Attempt>
+CUresult allocate_with_room(Made* made, std::size_t bytes, Attempt attempt) {
+  CUdevice device = 0;
+  if (made == nullptr || !is_short_of(bytes, &device)) return retry_on_oom(bytes, attempt);
+  *made = {};
+  return attempt_after_relief(device, bytes, attempt);
+}
 
 }  // namespace poolshim

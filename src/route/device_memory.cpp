@@ -1,5 +1,6 @@
 // The driver's synchronous allocation calls, which our idle memory yields to, cuMemFree, and peer
 // access.
+#include "driver/sizes.hpp"
 #include "graph/graph_memory.hpp"
 #include "memory/owner.hpp"
 #include "memory/peer_access.hpp"
@@ -22,8 +23,13 @@ constexpr auto mem_alloc = [](auto next, CUdeviceptr* address, std::size_t bytes
 
 constexpr auto mem_alloc_pitch = [](auto next, CUdeviceptr* address, std::size_t* pitch,
                                     std::size_t width, std::size_t height, unsigned element_size) {
-  return allocate_with_room(address, round_up(width, block_alignment) * height,
+  return allocate_with_room(address, pitched_bytes(width, height),
                             [&] { return next(address, pitch, width, height, element_size); });
+};
+
+constexpr auto array_create = [](auto next, auto* array, const auto* shape, auto... levels) {
+  return allocate_with_room(array, shape != nullptr ? array_bytes(*shape, levels...) : 0,
+                            [&] { return next(array, shape, levels...); });
 };
 
 constexpr auto mem_create = [](auto next, CUmemGenericAllocationHandle* handle, std::size_t bytes,
@@ -85,8 +91,8 @@ void hook_device_memory(Driver& table) {
   wrap<&D::mem_alloc>(table, mem_alloc);
   wrap<&D::mem_create>(table, mem_create);
   wrap<&D::mem_alloc_pitch>(table, mem_alloc_pitch);
-  wrap<&D::graph_upload, &D::mem_alloc_managed, &D::array_create, &D::array_3d_create,
-       &D::mipmapped_array_create>(table, allocate_unsized);
+  wrap<&D::array_create, &D::array_3d_create, &D::mipmapped_array_create>(table, array_create);
+  wrap<&D::graph_upload, &D::mem_alloc_managed>(table, allocate_unsized);
   wrap<&D::mem_free>(table, mem_free);
   wrap<&D::mem_get_info>(table, mem_get_info);
   wrap<&D::ctx_enable_peer_access>(table, enable_peer);

@@ -33,7 +33,7 @@ void keep_from_reuse(Address address) {
 }
 
 void set_sync_memops(const Owner& owner, bool on) {
-  if (owner.is_pooled()) {
+  if (owner.has_no_context()) {
     sync_memops::set(*owner.block, on);
   } else {
     keep_from_reuse(owner.block->address);
@@ -211,9 +211,18 @@ constexpr auto mem_get_handle_for_address_range = [](auto next, void* handle, CU
   return next(handle, address, bytes, type, flags);
 };
 
-// The driver has an answer for any mapped chunk, but none for a pool's block on a device.
+// The driver has an answer for any mapping that the device can access, with no device pointer in
+// it. It has none for a pool's block on a device.
 constexpr auto ask_of_host_memory = [](auto next, auto* answer, void* address, auto... rest) {
   const Owner owner = owner_of(to_address(address));
+  if (CUdevice device = 0;
+      owner.kind == Owner::Kind::mapping && owner.block && answer != nullptr &&
+      ((rest == 0) && ...) && below.ctx_get_device(&device) == CUDA_SUCCESS &&
+      mappings::access_of(owner.block->address, device) != CU_MEM_ACCESS_FLAGS_PROT_NONE) {
+    constexpr bool asks_for_flags = sizeof...(rest) == 0;
+    *answer = asks_for_flags ? CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP : 0;
+    return CUDA_SUCCESS;
+  }
   const bool is_hidden = owner.is_free() || (owner.is_pooled() && !owner.on_host);
   return next(answer, is_hidden ? reinterpret_cast<void*>(unknown_address()) : address, rest...);
 };
@@ -242,8 +251,8 @@ constexpr auto change_mapping = [](auto next, CUdeviceptr address, auto... rest)
 constexpr auto finish_if_sync_memops = [](auto next, CUdeviceptr address, auto... rest) {
   const CUresult result = next(address, rest...);
   if (result != CUDA_SUCCESS || !sync_memops::ever_set) return result;
-  const auto block = owner_of(address).block;
-  if (!block || !sync_memops::is_set(*block)) return result;
+  const Owner owner = owner_of(address);
+  if (!owner.is_pooled() || !owner.block || !sync_memops::is_set(*owner.block)) return result;
   const RelaxedCapture relaxed;
   return below.stream_synchronize(next.default_stream());
 };

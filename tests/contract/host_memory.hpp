@@ -96,9 +96,9 @@ inline CUresult capture_and_run(CUstream stream, CUstreamCaptureMode mode,
 
 // After this, the driver's next cuMemAlloc that runs out of memory waits for the device.
 inline void run_and_destroy_a_graph(CUstream stream) {
-  const DeviceBuffer buffer(kib);
+  const DeviceBuffer buffer(mib);  // A very small memset leaves nothing behind.
   EXPECT_OK(capture_and_run(stream, CU_STREAM_CAPTURE_MODE_GLOBAL,
-                            [&] { fill(buffer.address, kib, 1, stream); }));
+                            [&] { fill(buffer.address, mib, 1, stream); }));
 }
 
 // Runs `call` while another thread opens the gate a moment later. Says whether it returned only

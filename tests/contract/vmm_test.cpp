@@ -92,6 +92,35 @@ TEST_F(Vmm, QueriesDescribeAMappingAndForgetIt) {
   mapping.map().end();
 }
 
+TEST_F(Vmm, MappingAnswersTheQueriesForHostMemoryOnceItIsAccessible) {
+  const Mapping mapping{create_handle(granule), reserve_addresses(granule), granule};
+  EXPECT_OK(cuMemMap(mapping.address, granule, 0, mapping.handle, 0));
+  unsigned flags = 0;
+  CUdeviceptr on_device = 0;
+  EXPECT_EQ(cuMemHostGetFlags(&flags, as_pointer(mapping.address)), CUDA_ERROR_INVALID_VALUE);
+  EXPECT_OK(allow_access(mapping.address, granule));
+  EXPECT_OK(cuMemHostGetFlags(&flags, as_pointer(mapping.address)));
+  EXPECT_EQ(flags, unsigned{CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP});
+  EXPECT_OK(cuMemHostGetDevicePointer(&on_device, as_pointer(mapping.address), 0));
+  EXPECT_EQ(on_device, 0U);
+  mapping.end();
+}
+
+TEST_F(Vmm, QueryForTokensSetsAnAttributeThatMakesNothingWait) {
+  const Mapping mapping = Mapping::make(granule);
+  CUDA_POINTER_ATTRIBUTE_P2P_TOKENS tokens{};
+  EXPECT_OK(cuPointerGetAttribute(&tokens, CU_POINTER_ATTRIBUTE_P2P_TOKENS, mapping.address));
+  EXPECT_EQ(ask<unsigned>(CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, mapping.address), 1U);
+  {
+    const auto gate = hold(nullptr);
+    EXPECT_OK(cuMemsetD8(mapping.address, 1, kib));
+  }
+  EXPECT_OK(cuCtxSynchronize());
+  EXPECT_OK(cuMemUnmap(mapping.address, granule));
+  EXPECT_EQ(ask<unsigned>(CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, mapping.map().address), 0U);
+  mapping.end();
+}
+
 TEST_F(Vmm, NoCallWaitsForTheDevice) {
   const auto gate = hold(stream);
   Mapping::make(granule).end();

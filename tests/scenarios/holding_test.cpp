@@ -51,6 +51,11 @@ TEST_F(Holding, CacheMakesRoomWithoutAWaitOrANewStream) {
   const std::function<void()> ways_to_take_400_mib[] = {
       [&] { EXPECT_OK(cuMemAlloc(&block, 400 * mib)); },
       [&] { EXPECT_OK(cuMemAllocPitch(&block, &pitch, 256, 800 * kib, 4)); },
+      [] {
+        CUarray array = nullptr;
+        const CUDA_ARRAY_DESCRIPTOR shape{10 * kib, 10 * kib, CU_AD_FORMAT_FLOAT, 1};
+        EXPECT_OK(cuArrayCreate(&array, &shape));
+      },
       [&] {
         for (int i = 0; i < 400; ++i)
           on_another_thread([&] { EXPECT_OK(cuMemAlloc(&block, mib)); });

@@ -76,6 +76,14 @@ void wait_and_free(const Region& region) {
   remove_region(remaining);
 }
 
+// The real driver waits for the device before it gives up, if it has a graph's remains to clear.
+void wait_if_short(Context& context, std::size_t bytes) {
+  if (!device_at(context.device).has_room(Storage::size_for(bytes)) &&
+      std::exchange(process().has_destroyed_executables, false)) {
+    synchronize(context);
+  }
+}
+
 std::size_t element_size(CUarray_format format) {
   switch (format) {
     case CU_AD_FORMAT_UNSIGNED_INT8:
@@ -91,7 +99,7 @@ std::size_t element_size(CUarray_format format) {
 template <class Handle>
 void create_array(Handle* handle, const CUDA_ARRAY3D_DESCRIPTOR& shape, unsigned levels) {
   Handle& out = required(handle);
-  const Context& context = allocating_context();
+  Context& context = allocating_context();
   require(shape.Width > 0 && shape.NumChannels > 0 && shape.NumChannels <= 4);
   require(std::max({shape.Width, shape.Height, shape.Depth}) <= 131072);
   std::size_t bytes = 0;
@@ -100,6 +108,7 @@ void create_array(Handle* handle, const CUDA_ARRAY3D_DESCRIPTOR& shape, unsigned
     bytes += scaled(shape.Width) * scaled(shape.Height) * scaled(shape.Depth) * shape.NumChannels *
              element_size(shape.Format);
   }
+  wait_if_short(context, bytes);
   std::unique_ptr<Charge> charge = charge_device(context.device, Storage::size_for(bytes));
   out = next_handle<Handle>();
   arrays[out] = {&context, std::move(charge)};
@@ -112,7 +121,9 @@ Region* mapped_region(CUdeviceptr address) {
 
 const Region& host_region(const void* pointer) {
   const Region& region = required(mapped_region(address_of(pointer)));
-  require(region.on_host || region.kind == Kind::managed);
+  // The real driver takes a mapping that the device can access for host memory.
+  require(region.on_host || region.kind == Kind::managed ||
+          (region.kind == Kind::mapping && may_access(current_context(), region, false)));
   return region;
 }
 
@@ -141,7 +152,7 @@ void read_attribute(void* data, CUpointer_attribute attribute, CUdeviceptr addre
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
       return store(data, !known || region.on_host || managed ? address : 0);
     case CU_POINTER_ATTRIBUTE_P2P_TOKENS:
-      if (known && region.kind != Kind::mapping) region_containing(address)->sync_memops = true;
+      if (known) region_containing(address)->sync_memops = true;
       return store(data, CUDA_POINTER_ATTRIBUTE_P2P_TOKENS{});
     case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS: return store<unsigned>(data, region.sync_memops);
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
@@ -196,11 +207,7 @@ void mem_alloc(CUdeviceptr* address, std::size_t bytes) {
   Context& context = allocating_context();
   required(address) = 0;
   require(bytes > 0);
-  // The real driver waits for the device before it gives up, if it has a graph's remains to clear.
-  if (!device_at(context.device).has_room(Storage::size_for(bytes)) &&
-      std::exchange(process().has_destroyed_executables, false)) {
-    synchronize(context);
-  }
+  wait_if_short(context, bytes);
   *address = allocate(Kind::device, context, bytes).base;
 }
 
@@ -310,8 +317,8 @@ void mem_host_unregister(void* pointer) {
 
 void mem_host_get_device_pointer(CUdeviceptr* address, void* pointer, unsigned flags) {
   require(flags == 0);
-  host_region(pointer);
-  required(address) = address_of(pointer);
+  const bool is_mapping = host_region(pointer).kind == Kind::mapping;
+  required(address) = is_mapping ? 0 : address_of(pointer);
 }
 
 void mem_host_get_flags(unsigned* flags, void* pointer) {
@@ -351,7 +358,8 @@ void pointer_get_attribute(void* data, CUpointer_attribute attribute, CUdevicept
     current_call().result = CUDA_ERROR_INVALID_VALUE;
     return;
   }
-  if (attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER) host_region(pointer_to(address));
+  require(attribute != CU_POINTER_ATTRIBUTE_HOST_POINTER || region->on_host ||
+          region->kind == Kind::managed);
   read_attribute(data, attribute, address, region);
 }
 

@@ -108,7 +108,7 @@ void enqueue_and_maybe_wait(Stream& stream, Work work, bool wait) {
 // Only memsets heed the attribute on a pool's block.
 bool syncs_memops(CUdeviceptr address, bool is_copy = true) {
   const Region* const region = region_containing(address);
-  return region && region->sync_memops &&
+  return region && region->sync_memops && region->kind != Kind::mapping &&
          !(is_copy && (region->kind == Kind::pool || region->kind == Kind::graph));
 }
 

@@ -131,6 +131,7 @@ void mem_map(CUdeviceptr address, std::size_t bytes, std::size_t offset,
               .size = bytes,
               .storage = storage,
               .device = physical->prop.location.id,
+              .flags = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP,
               .access = std::make_shared<AccessList>(),
               .physical = physical});
 }

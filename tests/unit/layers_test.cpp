@@ -1,9 +1,9 @@
 // The emulation and tracing layers, over a table of stubs.
 #include <set>
 
+#include "driver/sizes.hpp"
 #include "emulate/emulate.hpp"
 #include "emulate/program_calls.hpp"
-#include "emulate/sizes.hpp"
 #include "logged_process.hpp"
 #include "trace/trace.hpp"
 
@@ -204,14 +204,14 @@ TEST_F(Emulate, OnlyTheLastDetachGivesAContextsMemoryBack) {
 
 TEST_F(Emulate, ArraySizeFollowsFormatLevelsAndLayers) {
   CUDA_ARRAY3D_DESCRIPTOR shape{4, 4, 4, CU_AD_FORMAT_HALF, 2, 0};
-  EXPECT_EQ(emulate::array_bytes(shape, 1), 64U * 4);
-  EXPECT_EQ(emulate::array_bytes(shape, 99), (64U + 8 + 1) * 4);
+  EXPECT_EQ(array_bytes(shape, 1), 64U * 4);
+  EXPECT_EQ(array_bytes(shape, 99), (64U + 8 + 1) * 4);
   shape.Flags = CUDA_ARRAY3D_LAYERED;
-  EXPECT_EQ(emulate::array_bytes(shape, 99), (64U + 16 + 4) * 4);
+  EXPECT_EQ(array_bytes(shape, 99), (64U + 16 + 4) * 4);
   shape.Width = shape.Height = SIZE_MAX / 2;
-  EXPECT_EQ(emulate::array_bytes(shape, 2), SIZE_MAX);
+  EXPECT_EQ(array_bytes(shape, 2), SIZE_MAX);
   shape.Flags = CUDA_ARRAY3D_SPARSE;
-  EXPECT_EQ(emulate::array_bytes(shape, 1), 0U);
+  EXPECT_EQ(array_bytes(shape, 1), 0U);
 }
 
 TEST(Layers, NullSlotsStayNull) {

@@ -7,7 +7,7 @@
 
 #include "check/check.hpp"
 #include "check/guards.hpp"
-#include "emulate/sizes.hpp"
+#include "driver/sizes.hpp"
 #include "log/call_name.hpp"
 #include "track/captures.hpp"
 #include "track/contexts.hpp"
@@ -107,7 +107,7 @@ constexpr auto allocate_now = [](auto next, CUdeviceptr* address, std::size_t by
 constexpr auto allocate_pitched = [](auto next, CUdeviceptr* address, std::size_t* pitch,
                                      std::size_t width, std::size_t height, unsigned element) {
   const CUresult result = next(address, pitch, width, height, element);
-  const std::size_t bytes = emulate::product(result == CUDA_SUCCESS ? *pitch : width, height);
+  const std::size_t bytes = product(result == CUDA_SUCCESS ? *pitch : width, height);
   return note_allocation(result, log::name_of(next), on_current_device(result, address, bytes));
 };
 
@@ -276,18 +276,12 @@ constexpr auto get_range = [](auto next, CUdeviceptr* base, std::size_t* bytes,
   return result;
 };
 
-CUDA_ARRAY3D_DESCRIPTOR in_3d(const CUDA_ARRAY3D_DESCRIPTOR& shape) { return shape; }
-CUDA_ARRAY3D_DESCRIPTOR in_3d(const CUDA_ARRAY_DESCRIPTOR& flat) {
-  return {flat.Width, flat.Height, 0, flat.Format, flat.NumChannels, 0};
-}
-
 constexpr auto create_array = [](auto next, auto* array, const auto* shape, auto... levels) {
   if (const CUresult result = next(array, shape, levels...)) return result;
   const std::shared_ptr<Context> context = current_context();
   if (context == nullptr) return CUDA_SUCCESS;
   const auto state = checker();
-  const Share share{state->sites.here(), context->device,
-                    emulate::array_bytes(in_3d(*shape), (levels + ... + 0U))};
+  const Share share{state->sites.here(), context->device, array_bytes(*shape, levels...)};
   state->arrays[*array] = {share, context};
   state->blocks.holders.add(share);
   return CUDA_SUCCESS;

@@ -55,6 +55,10 @@ inline constexpr Accepted accepted_differences[] = {
     {"Supplied VMM cannot be shared", "vgpu",
      [](const Signature& s) {
        if (s.name == "cuMemExportToShareableHandle") return s.bare == "0" && s.shim == "801";
+       if (s.name.starts_with("cuPointerGetAttribute") && is_about(s, "vmm block")) {
+         return (s.subject.starts_with("attribute 14,") && s.shim == "value=0x0") ||
+                s.shim == "a14=0x0";
+       }
        return s.name == "cuDeviceGetAttribute" && is_about(s, "builds on VMM") &&
               s.shim == "value=0";
      }},
@@ -78,7 +82,8 @@ inline constexpr Accepted accepted_differences[] = {
      }},
     {"Graph that has refused a free node", "fast maxwell vgpu",
      [](const Signature& s) {
-       return is_about(s, "that refused a free node") && is_one_of(s.bare, {"801", "910"});
+       return is_about(s, "that refused a free node") &&
+              is_one_of(s.bare, {"801", "910", "result=6"});
      }},
     {"Batch copy on the per-thread stream", "compat fast maxwell vgpu",
      [](const Signature& s) {

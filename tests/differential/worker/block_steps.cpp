@@ -53,7 +53,12 @@ void free_with(Free way, Block& block, unsigned stream, std::size_t offset = 0) 
   if (offset) address.kind = "inside of " + address.kind;
   const Named<void*> pointer{block.bytes() + offset, address.text, address.kind};
   switch (way) {
-    case Free::async: MUST(cuMemFreeAsync, address, on(stream)); break;
+    case Free::async: {
+      const bool is_freed = TRY(cuMemFreeAsync, address, on(stream));
+      if (!is_freed && capturing(stream)) world.capture->graph->refused_a_free = true;
+      need(is_freed);
+      break;
+    }
     case Free::device: MUST(cuMemFree_v2, address); break;
     case Free::host: MUST(cuMemFreeHost, pointer); break;
     case Free::unregister: MUST(cuMemHostUnregister, pointer); break;

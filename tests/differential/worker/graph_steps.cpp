@@ -17,7 +17,10 @@ Graph& step_graph() {
 
 Named<CUgraphExec> named(const Executable& executable) {
   return {executable.handle, fmt::format("x{}", executable.slot),
-          has_memory_nodes(executable.plan) ? "executable with memory nodes" : "plain executable"};
+          fmt::format("{}{}",
+                      has_memory_nodes(executable.plan) ? "executable with memory nodes"
+                                                        : "plain executable",
+                      executable.plan.refused_a_free ? " that refused a free node" : "")};
 }
 
 Nodes nodes_of(const Graph& graph) {

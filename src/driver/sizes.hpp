@@ -7,7 +7,7 @@
 
 #include "driver/cuda_api.hpp"
 
-namespace poolshim::emulate {
+namespace poolshim {
 
 inline std::size_t product(std::size_t left, std::size_t right) {
   std::size_t result = 0;
@@ -44,7 +44,7 @@ inline std::size_t element_bytes(CUarray_format format, unsigned channels) {
   return has_byte_channels ? channels : 1;
 }
 
-inline std::size_t array_bytes(const CUDA_ARRAY3D_DESCRIPTOR& shape, unsigned levels) {
+inline std::size_t array_bytes(const CUDA_ARRAY3D_DESCRIPTOR& shape, unsigned levels = 1) {
   // Their memory comes later, from cuMemCreate.
   if ((shape.Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING)) != 0) return 0;
   const bool has_layers = (shape.Flags & (CUDA_ARRAY3D_LAYERED | CUDA_ARRAY3D_CUBEMAP)) != 0;
@@ -62,4 +62,8 @@ inline std::size_t array_bytes(const CUDA_ARRAY3D_DESCRIPTOR& shape, unsigned le
   return product(elements, element_bytes(shape.Format, shape.NumChannels));
 }
 
-}  // namespace poolshim::emulate
+inline std::size_t array_bytes(const CUDA_ARRAY_DESCRIPTOR& flat) {
+  return array_bytes({flat.Width, flat.Height, 0, flat.Format, flat.NumChannels, 0}, 1);
+}
+
+}  // namespace poolshim
