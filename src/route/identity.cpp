@@ -211,16 +211,22 @@ constexpr auto mem_get_handle_for_address_range = [](auto next, void* handle, CU
   return next(handle, address, bytes, type, flags);
 };
 
-// The driver has an answer for any mapping that the device can access, with no device pointer in
-// it. It has none for a pool's block on a device.
+bool is_accessible_mapping(const Owner& owner) {
+  CUdevice device = 0;
+  return owner.kind == Owner::Kind::mapping && owner.block &&
+         below.ctx_get_device(&device) == CUDA_SUCCESS &&
+         mappings::access_of(owner.block->address, device) != CU_MEM_ACCESS_FLAGS_PROT_NONE;
+}
+
+// The driver has an answer for any accessible mapping, but none for a pool's block on a device.
 constexpr auto ask_of_host_memory = [](auto next, auto* answer, void* address, auto... rest) {
   const Owner owner = owner_of(to_address(address));
-  if (CUdevice device = 0;
-      owner.kind == Owner::Kind::mapping && owner.block && answer != nullptr &&
-      ((rest == 0) && ...) && below.ctx_get_device(&device) == CUDA_SUCCESS &&
-      mappings::access_of(owner.block->address, device) != CU_MEM_ACCESS_FLAGS_PROT_NONE) {
-    constexpr bool asks_for_flags = sizeof...(rest) == 0;
-    *answer = asks_for_flags ? CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP : 0;
+  if (answer != nullptr && ((rest == 0) && ...) && is_accessible_mapping(owner)) {
+    if constexpr (sizeof...(rest) == 0) {
+      *answer = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP;
+    } else {
+      *answer = to_address(address);
+    }
     return CUDA_SUCCESS;
   }
   const bool is_hidden = owner.is_free() || (owner.is_pooled() && !owner.on_host);

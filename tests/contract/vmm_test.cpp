@@ -101,8 +101,8 @@ TEST_F(Vmm, MappingAnswersTheQueriesForHostMemoryOnceItIsAccessible) {
   EXPECT_OK(allow_access(mapping.address, granule));
   EXPECT_OK(cuMemHostGetFlags(&flags, as_pointer(mapping.address)));
   EXPECT_EQ(flags, unsigned{CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP});
-  EXPECT_OK(cuMemHostGetDevicePointer(&on_device, as_pointer(mapping.address), 0));
-  EXPECT_EQ(on_device, 0U);
+  EXPECT_OK(cuMemHostGetDevicePointer(&on_device, as_pointer(mapping.address + 5), 0));
+  EXPECT_EQ(on_device, mapping.address + 5);
   mapping.end();
 }
 

@@ -317,8 +317,8 @@ void mem_host_unregister(void* pointer) {
 
 void mem_host_get_device_pointer(CUdeviceptr* address, void* pointer, unsigned flags) {
   require(flags == 0);
-  const bool is_mapping = host_region(pointer).kind == Kind::mapping;
-  required(address) = is_mapping ? 0 : address_of(pointer);
+  host_region(pointer);
+  required(address) = address_of(pointer);
 }
 
 void mem_host_get_flags(unsigned* flags, void* pointer) {
