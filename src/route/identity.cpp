@@ -225,7 +225,7 @@ constexpr auto ask_of_host_memory = [](auto next, auto* answer, void* address, a
     if constexpr (sizeof...(rest) == 0) {
       *answer = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP;
     } else {
-      *answer = to_address(address);
+      *answer = owner.block->address;  // Whatever the offset.
     }
     return CUDA_SUCCESS;
   }

@@ -102,7 +102,7 @@ TEST_F(Vmm, MappingAnswersTheQueriesForHostMemoryOnceItIsAccessible) {
   EXPECT_OK(cuMemHostGetFlags(&flags, as_pointer(mapping.address)));
   EXPECT_EQ(flags, unsigned{CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP});
   EXPECT_OK(cuMemHostGetDevicePointer(&on_device, as_pointer(mapping.address + 5), 0));
-  EXPECT_EQ(on_device, mapping.address + 5);
+  EXPECT_EQ(on_device, mapping.address);
   mapping.end();
 }
 

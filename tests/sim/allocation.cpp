@@ -317,8 +317,8 @@ void mem_host_unregister(void* pointer) {
 
 void mem_host_get_device_pointer(CUdeviceptr* address, void* pointer, unsigned flags) {
   require(flags == 0);
-  host_region(pointer);
-  required(address) = address_of(pointer);
+  const Region& region = host_region(pointer);
+  required(address) = region.kind == Kind::mapping ? region.base : address_of(pointer);
 }
 
 void mem_host_get_flags(unsigned* flags, void* pointer) {

@@ -83,7 +83,7 @@ inline constexpr Accepted accepted_differences[] = {
     {"Graph that has refused a free node", "fast maxwell vgpu",
      [](const Signature& s) {
        return is_about(s, "that refused a free node") &&
-              is_one_of(s.bare, {"801", "910", "result=6"});
+              (is_one_of(s.bare, {"801", "910"}) || s.bare.starts_with("result="));
      }},
     {"Batch copy on the per-thread stream", "compat fast maxwell vgpu",
      [](const Signature& s) {

@@ -148,7 +148,7 @@ int serve() {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   const rlimit no_core{};  // A dump of a CUDA process takes longer than the whole run.
   setrlimit(RLIMIT_CORE, &no_core);
-  std::signal(SIGSEGV, print_stack_and_die);
+  for (const int number : {SIGSEGV, SIGFPE, SIGABRT}) std::signal(number, print_stack_and_die);
   if (!dlopen("libcuda.so.1", RTLD_NOW | RTLD_GLOBAL)) throw std::runtime_error(dlerror());
 
   primary.scratch.resize(largest_block);
