@@ -40,6 +40,12 @@ struct Emulation {
   std::optional<Amount> pinned;
   const Architecture* architecture = nullptr;
   std::optional<bool> impersonate;
+
+  // `memory`, or else the card's.
+  [[nodiscard]] std::optional<Amount> memory_limit() const {
+    if (memory || profile == nullptr || profile->memory_gib == 0) return memory;
+    return Amount{.bytes = profile->memory_gib << 30};
+  }
 };
 
 // The value of POOLSHIM_FAIL.

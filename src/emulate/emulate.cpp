@@ -34,11 +34,8 @@ Driver imitate(const Driver& lower, const Options& options) {
   real = lower;
   profile = resolve(options.emulation);
   impersonates = options.emulation.impersonate == true;
-  std::optional<Amount> memory = options.emulation.memory;
+  const std::optional<Amount> memory = options.emulation.memory_limit();
   std::optional<Amount> pinned = options.emulation.pinned;
-  if (!memory && profile != nullptr && profile->memory_gib > 0) {
-    memory = Amount{.bytes = profile->memory_gib << 30};
-  }
   if (!pinned && profile != nullptr && profile->pinned_limit != SIZE_MAX) {
     pinned = Amount{.bytes = profile->pinned_limit};
   }

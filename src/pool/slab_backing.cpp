@@ -63,10 +63,7 @@ CUresult allocate_if_it_fits(int device, Address* address, std::size_t bytes) {
 }
 
 CUresult lack_of_room() {
-  const Emulation& emulation = options().emulation;
-  if (emulation.memory || (emulation.profile != nullptr && emulation.profile->memory_gib > 0)) {
-    log::emulated(log::Obstacle::limit, "cuMemAlloc");
-  }
+  if (options().emulation.memory_limit()) log::emulated(log::Obstacle::limit, "cuMemAlloc");
   return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
